@@ -157,6 +157,10 @@ impl ControlPlane {
         fs::write(self.folder.join(name), text).unwrap();
     }
 
+    pub fn cpu_seconds(&self) -> f64 {
+        self.servers.iter().map(|server| tools::cpu_seconds(server.id())).sum()
+    }
+
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.folder.join("admin.json")
     }

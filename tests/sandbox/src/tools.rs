@@ -72,3 +72,11 @@ pub fn run(command: &mut Command) -> String {
 pub fn signal(process: u32, signal: &str) {
     run(Command::new("sh").args(["-c", &format!("kill -{signal} {process}")]));
 }
+
+/// The processor time that a process's living threads have used.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let nanoseconds = |thread: fs::DirEntry| -> Option<f64> {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
+    };
+    fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten().filter_map(nanoseconds).sum::<f64>() / 1e9
+}

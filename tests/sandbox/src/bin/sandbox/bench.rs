@@ -28,38 +28,47 @@ impl Bench<'_> {
 }
 
 macro_rules! scenarios {
-    ($($name:literal => $run:expr,)*) => {
-        const SCENARIOS: &[(&str, Scenario)] = &[$(($name, |bench| Box::pin($run(bench))),)*];
+    ($($name:literal, $floor:expr => $run:expr,)*) => {
+        /// Each with the least that its first figure could be, going by the waits that the scenario itself holds.
+        const SCENARIOS: &[(&str, Option<f64>, Scenario)] = &[$(($name, $floor, |bench| Box::pin($run(bench))),)*];
     };
 }
 
 scenarios! {
-    "notice-to-cordon" => drains::notice_to_cordon,
-    "pods-110" => |bench| drains::free_pods(bench, 110),
-    "budget-chain" => drains::budget_chain,
-    "mixed-budgets" => drains::mixed_budgets,
-    "notice-to-hook" => drains::notice_to_hook,
-    "evacuate-110" => |bench| drains::evacuate(bench, 1, 0),
-    "idle" => scale::idle,
-    "fleet-cold" => |bench| scale::fleet(bench, 20, 20, false),
-    "fleet-warm" => |bench| scale::fleet(bench, 20, 20, true),
-    "relay" => scale::relay,
-    "commands" => scale::commands,
-    "pods-1" => |bench| drains::free_pods(bench, 1),
-    "pods-250" => |bench| drains::free_pods(bench, 250),
-    "evacuate-50-namespaces" => |bench| drains::evacuate(bench, 50, 0),
-    "evacuate-large-specs" => |bench| drains::evacuate(bench, 1, 400),
-    "crowded-cluster" => drains::crowded_cluster,
-    "large-fleet-25" => |bench| scale::fleet(bench, 100, 25, true),
-    "large-fleet-50" => |bench| scale::fleet(bench, 200, 50, true),
-    "quota-of-groups" => scale::quota_of_groups,
+    "notice-to-cordon", Some(0.25) => drains::notice_to_cordon,
+    "pods-110", Some(2.0) => |bench| drains::free_pods(bench, 110),
+    "budget-chain", Some(5.0) => drains::budget_chain,
+    "mixed-budgets", Some(10.0) => drains::mixed_budgets,
+    "notice-to-hook", Some(20.0) => drains::notice_to_hook,
+    "evacuate-110", Some(3.0) => |bench| drains::evacuate(bench, 1, 0),
+    "idle", None => scale::idle,
+    "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, 20, 20, false),
+    "fleet-warm", Some(10.0) => |bench| scale::fleet(bench, 20, 20, true),
+    "relay", None => scale::relay,
+    "commands", None => scale::commands,
+    "pods-1", Some(2.0) => |bench| drains::free_pods(bench, 1),
+    "pods-250", Some(2.0) => |bench| drains::free_pods(bench, 250),
+    "evacuate-50-namespaces", Some(3.0) => |bench| drains::evacuate(bench, 50, 0),
+    "evacuate-large-specs", Some(3.0) => |bench| drains::evacuate(bench, 1, 400),
+    "crowded-cluster", Some(2.0) => drains::crowded_cluster,
+    "large-fleet-25", Some(13.75) => |bench| scale::fleet(bench, 100, 25, true),
+    "large-fleet-50", Some(32.5) => |bench| scale::fleet(bench, 200, 50, true),
+    "quota-of-groups", None => scale::quota_of_groups,
 }
 
-pub async fn run(binary: &Path, only: &[String], runs: usize) {
-    println!("| Scenario | Figure | Median | Range |\n|---|---|---|---|");
-    for (name, scenario) in
-        SCENARIOS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|part| name.contains(part.as_str())))
-    {
+/// The scenarios with these names, or all of them.
+pub fn select(names: &[String]) -> Result<Vec<usize>, String> {
+    let known = || SCENARIOS.iter().map(|(name, ..)| *name);
+    let unknown = |name: &str| format!("there is no scenario {name}; there are {}", Vec::from_iter(known()).join(", "));
+    if names.is_empty() {
+        return Ok((0..SCENARIOS.len()).collect());
+    }
+    names.iter().map(|name| known().position(|known| known == name).ok_or_else(|| unknown(name))).collect()
+}
+
+pub async fn run(binary: &Path, selected: &[usize], runs: usize) {
+    println!("| Scenario | Figure | Median | Range | Floor |\n|---|---|---|---|---|");
+    for (name, floor, scenario) in selected.iter().map(|index| &SCENARIOS[*index]) {
         let mut all: Vec<Figures> = Vec::new();
         for _ in 0..runs {
             let mut figures = scenario(&Bench { binary, plane: ControlPlane::start() }).await;
@@ -72,7 +81,8 @@ pub async fn run(binary: &Path, only: &[String], runs: usize) {
             values.sort_by(f64::total_cmp);
             let [median, least, most] =
                 [values[runs / 2], values[0], values[runs - 1]].map(|value| (value * 100.0).round() / 100.0);
-            println!("| {name} | {figure} | {median} | {least} to {most} |");
+            let floor = floor.filter(|_| index == 0).map(|floor| floor.to_string()).unwrap_or_default();
+            println!("| {name} | {figure} | {median} | {least} to {most} | {floor} |");
         }
     }
 }

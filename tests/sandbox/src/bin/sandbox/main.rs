@@ -10,7 +10,8 @@ mod timeline;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 #[derive(Parser)]
 #[command(about = "Runs lastcall against a real Kubernetes control plane and a simulated AWS")]
@@ -23,7 +24,7 @@ enum Mode {
     },
     /// Time the release build, beside `kubectl drain` where that applies
     Bench {
-        /// Only the scenarios whose names hold one of these
+        /// Only these scenarios
         only: Vec<String>,
         #[arg(long, default_value_t = 5)]
         runs: usize,
@@ -43,28 +44,25 @@ enum Mode {
 #[tokio::main]
 async fn main() {
     match Mode::parse() {
-        Mode::Demo { picture } => demo::run(&build_agent("dev"), picture.as_deref()).await,
+        Mode::Demo { picture } => demo::run(&build_agent(&["build"]), picture.as_deref()).await,
         Mode::Bench { only, runs, binary } => {
-            let binary = binary.map_or_else(|| build_agent("release"), |path| path.canonicalize().unwrap());
-            bench::run(&binary, &only, runs.max(1)).await
+            let selected =
+                bench::select(&only).unwrap_or_else(|why| Mode::command().error(ErrorKind::InvalidValue, why).exit());
+            let binary = binary.map_or_else(|| build_agent(RELEASE), |path| path.canonicalize().unwrap());
+            bench::run(&binary, &selected, runs.max(1)).await
         }
         Mode::Serve { listen, control } => serve::run(&listen, &control).await,
     }
 }
 
-fn build_agent(profile: &str) -> PathBuf {
+/// As it is shipped: static, and without the features that the sandbox adds to shared crates.
+const RELEASE: &[&str] = &["rustc", "--release", "--package=lastcall", "--", "-C", "target-feature=+crt-static"];
+
+fn build_agent(arguments: &[&str]) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(sandbox::tools::checkout()).args([
-        "build",
-        "--bin=lastcall",
-        "--message-format=json-render-diagnostics",
-        "--profile",
-        profile,
-    ]);
-    if profile == "release" {
-        // As users build it, without the features that the sandbox adds to shared crates.
-        cargo.arg("--package=lastcall");
-    }
+    cargo.current_dir(sandbox::tools::checkout());
+    cargo.args(&arguments[..1]).args(["--bin=lastcall", "--message-format=json-render-diagnostics"]);
+    cargo.args(&arguments[1..]);
     // What `cargo run` set for this program would make build scripts run again.
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures::StreamExt;
 use sandbox::aws::{Balancer, BalancerKind};
-use sandbox::{Agent, App, Machine, World, millis, seconds};
+use sandbox::{Agent, App, Machine, World, millis, seconds, tools};
 use serde_json::json;
 
 use super::{BASELINE, Bench, Figures, OURS};
@@ -35,15 +35,21 @@ impl Node {
     async fn drain(&self) -> Figures {
         let (world, machine, agent) = (&self.world, &self.machine, self.agent().await);
         let before = world.plane.requests_of(&machine.node).len();
-        let began = Instant::now();
+        let cpu =
+            || [tools::cpu_seconds(agent.id()), world.plane.cpu_seconds(), tools::cpu_seconds(std::process::id())];
+        let (cpu_before, began) = (cpu(), Instant::now());
         world.patch_node(machine, json!({"metadata": {"annotations": {"lastcall/drain": "true"}}})).await;
         let emptied = world.emptied(machine, "").await;
+        let cpu_after = cpu();
         agent.says("\"Drained\"").await;
         let requests = world.plane.requests_of(&machine.node).len() - before;
         vec![
             (OURS, (emptied - began).as_secs_f64()),
             ("API requests", requests as f64),
             ("peak memory, MiB", agent.memory("VmHWM")),
+            ("CPU of the agent, s", cpu_after[0] - cpu_before[0]),
+            ("CPU of the control plane, s", cpu_after[1] - cpu_before[1]),
+            ("CPU of the stand-in kubelets, s", cpu_after[2] - cpu_before[2]),
         ]
     }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use sandbox::fleet::{self, Shape};
-use sandbox::{App, seconds};
+use sandbox::{App, seconds, tools};
 use serde_json::json;
 
 use super::{Bench, Figures};
@@ -19,10 +19,7 @@ pub async fn idle(bench: &Bench<'_>) -> Figures {
     );
     let agent = world.agent(&machine, &["--queue-url", &world.aws.queue_url()]).await;
     agent.says("start-up is over").await;
-    let cpu_seconds = || {
-        let statistics = std::fs::read_to_string(format!("/proc/{}/schedstat", agent.id())).unwrap();
-        statistics.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
-    };
+    let cpu_seconds = || tools::cpu_seconds(agent.id());
     let imds_calls = || world.aws.account().instance(&machine.id).imds_calls as f64;
     let before = (cpu_seconds(), imds_calls());
     tokio::time::sleep(seconds(20)).await;
