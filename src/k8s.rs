@@ -3,18 +3,21 @@
 mod calls;
 mod events;
 pub mod facts;
+mod listing;
 pub mod raw;
 pub mod shared;
 mod watch;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures::AsyncReadExt;
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::client::ConfigExt;
 use kube::core::{ApiResource, Request};
 use kube::{Client, Config};
@@ -23,13 +26,11 @@ use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::time::seconds;
-use raw::{List, Raw};
+use raw::Raw;
 
 pub use watch::Watches;
 
 pub const CALL_TIMEOUT: Duration = seconds(10);
-/// Keeps a listing's peak memory small, whatever the size of the cluster.
-const PAGE: u32 = 100;
 
 #[derive(Clone)]
 pub struct Kubernetes {
@@ -60,15 +61,19 @@ impl Kubernetes {
         self.config.cluster_url.to_string()
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T, Failure> {
-        let request = request.map_err(|error| Failure::from(kube::Error::BuildRequest(error)))?;
-        match tokio::time::timeout(CALL_TIMEOUT, self.client.request(request)).await {
-            Ok(answer) => Ok(answer?),
-            Err(_) => Err(Failure::timeout()),
-        }
+    /// kube's own `request` holds three copies of an answer.
+    async fn fetch(&self, request: Built) -> Result<Vec<u8>, Failure> {
+        let answer = async {
+            let (stream, mut body) =
+                (self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?, Vec::new());
+            pin!(stream).read_to_end(&mut body).await.map_err(kube::Error::ReadEvents)?;
+            Ok(body)
+        };
+        tokio::time::timeout(CALL_TIMEOUT, answer).await.unwrap_or_else(|_| Err(Failure::timeout()))
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Failure> {
+        parse(&self.fetch(request).await?)
     }
 
     pub async fn get<T: DeserializeOwned>(
@@ -92,7 +97,7 @@ impl Kubernetes {
         self.send(path(kind, namespace).create(&Default::default(), object.to_string().into())).await
     }
 
-    /// A strategic merge patch: `null` removes a key, and lists such as conditions merge by their own keys.
+    /// A strategic merge patch: `null` removes a key. The answer holds only the object's metadata.
     async fn patch<T: DeserializeOwned>(
         &self,
         kind: &ApiResource,
@@ -100,32 +105,14 @@ impl Kubernetes {
         name: &str,
         patch: &Value,
     ) -> Result<T, Failure> {
-        self.send(path(kind, namespace).patch(name, &PatchParams::default(), &Patch::Strategic(patch))).await
+        self.send(path(kind, namespace).patch_metadata(name, &PatchParams::default(), &Patch::Strategic(patch))).await
     }
+}
 
-    /// Lists page by page, keeping only what `keep` makes of each object.
-    pub async fn list<S, U, T>(
-        &self,
-        kind: &ApiResource,
-        namespace: &str,
-        params: ListParams,
-        mut keep: impl FnMut(Raw<S, U>) -> Option<T>,
-    ) -> Result<Vec<T>, Failure>
-    where
-        Raw<S, U>: DeserializeOwned,
-    {
-        // With a limit, a request for the API server's cache would go to etcd after all.
-        let mut params = if params.resource_version.is_some() { params } else { params.limit(PAGE) };
-        let mut kept = Vec::new();
-        loop {
-            let page: List<Raw<S, U>> = self.send(path(kind, namespace).list(&params)).await?;
-            kept.extend(page.items.into_iter().flatten().filter_map(&mut keep));
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => params = params.continue_token(&token),
-                None => return Ok(kept),
-            }
-        }
-    }
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    Ok(serde_json::from_slice(body).map_err(kube::Error::SerdeError)?)
 }
 
 fn path(kind: &ApiResource, namespace: &str) -> Request {

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta, OwnerReference, Time as KubeTime};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time as KubeTime};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind};
 use serde::de::IgnoredAny;
@@ -51,6 +51,15 @@ pub struct Raw<S = Spec, U = Status> {
 pub struct List<T> {
     pub metadata: ListMeta,
     pub items: Option<Vec<T>>,
+}
+
+/// The version is required, so that a proxy's own JSON cannot pass for an empty list.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListMeta {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    pub continue_: Option<String>,
 }
 
 impl<S, U> Raw<S, U> {

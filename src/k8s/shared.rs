@@ -1,16 +1,16 @@
 //! The ConfigMaps and Leases that the fleet shares.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
+
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::Api;
+use kube::api::ListParams;
 use kube::core::ApiResource;
-use kube::runtime::watcher::{self, Event};
+
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::listing::Change;
 use super::raw::{Lease, Nothing, Raw, core, resource};
 use super::{Failure, Kubernetes};
 use crate::names::{SHARED, SHARED_FOR_CONSUL};
@@ -54,23 +54,19 @@ impl Kubernetes {
 
     /// Keeps `names` current until the watch fails: each Node seen, and whether it still exists.
     pub async fn follow_node_names(&self, names: &watch::Sender<Option<BTreeMap<String, bool>>>) -> Failure {
-        let api: Api<Bare> = Api::all_with(self.client.clone(), &core("Node"));
-        let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(super::PAGE)));
-        let mut listed = BTreeMap::new();
-        let set = |node: Bare, exists: bool| {
-            names.send_modify(|names| names.iter_mut().for_each(|names| _ = names.insert(node.name(), exists)))
+        let (kind, mut listed) = (core("Node"), BTreeMap::new());
+        let listing = self.visit(&kind, "", ListParams::default(), |node: Bare| _ = listed.insert(node.name(), true));
+        let position = match listing.await {
+            Ok(position) => position,
+            Err(failure) => return failure,
         };
-        loop {
-            match events.next().await {
-                Some(Ok(Event::Init)) => listed.clear(),
-                Some(Ok(Event::InitApply(node))) => _ = listed.insert(node.name(), true),
-                Some(Ok(Event::InitDone)) => _ = names.send_replace(Some(std::mem::take(&mut listed))),
-                Some(Ok(Event::Apply(node))) => set(node, true),
-                Some(Ok(Event::Delete(node))) => set(node, false),
-                Some(Err(error)) => return super::watch::failure(error),
-                None => return Failure::timeout(),
-            }
-        }
+        names.send_replace(Some(listed));
+        let note = |change: Change<Nothing, Nothing>| {
+            let (Change::Set(node) | Change::Deleted(node)) = &change;
+            let exists = matches!(change, Change::Set(_));
+            names.send_modify(|names| names.iter_mut().for_each(|names| _ = names.insert(node.name(), exists)));
+        };
+        self.follow(position, note).await
     }
 
     pub async fn board(&self) -> Result<Board, Failure> {
@@ -108,19 +104,14 @@ impl Kubernetes {
 
     /// Keeps `board` current until the watch fails.
     pub async fn follow_board(&self, board: &watch::Sender<Board>) -> Failure {
-        let api: Api<Bare> = Api::namespaced_with(self.client.clone(), self.namespace(), &core("ConfigMap"));
-        let mut events = pin!(watcher::watcher(
-            api,
-            watcher::Config::default().fields(&format!("metadata.name={}", self.shared.name))
-        ));
-        loop {
-            match events.next().await {
-                Some(Ok(Event::Apply(raw) | Event::InitApply(raw))) => drop(board.send_replace(raw.into())),
-                Some(Ok(Event::Delete(_))) => drop(board.send_replace(Board::default())),
-                Some(Ok(Event::Init | Event::InitDone)) => {}
-                Some(Err(error)) => return super::watch::failure(error),
-                None => return Failure::timeout(),
-            }
+        let kind = core("ConfigMap");
+        let params = ListParams::default().fields(&format!("metadata.name={}", self.shared.name));
+        let show = |change: Change<Nothing, Nothing>| {
+            board.send_replace(if let Change::Set(raw) = change { raw.into() } else { Board::default() });
+        };
+        match self.visit(&kind, self.namespace(), params, |raw| show(Change::Set(raw))).await {
+            Ok(position) => self.follow(position, show).await,
+            Err(failure) => failure,
         }
     }
 

@@ -1,16 +1,18 @@
 //! Keeps the planner's queries answered. Queries that differ only in their values share one watch.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
+use std::sync::Arc;
 use std::time::Instant;
 
-use futures::StreamExt;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client};
+use kube::Client;
+use kube::api::ListParams;
+use serde::de::IgnoredAny;
+use tokio::sync::OnceCell;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::listing::Change;
 use super::raw::{Raw, resource_of};
-use super::{CALL_TIMEOUT, Failure, Kubernetes, PAGE, facts};
+use super::{Failure, Kubernetes, facts};
 use crate::model::{Filter, Kind, Labels, Object, Observation, Query};
 use crate::task::Task;
 use crate::time::{backoff, seconds};
@@ -22,6 +24,8 @@ pub struct Watches {
     kubernetes: Kubernetes,
     connections: Vec<Client>,
     running: Vec<Running>,
+    /// Whether the AWS Load Balancer Controller is installed: asked once a drain, rather than once a namespace.
+    has_bindings: Arc<OnceCell<bool>>,
     observations: UnboundedSender<Observation>,
 }
 
@@ -33,7 +37,8 @@ struct Running {
 
 impl Watches {
     pub fn new(kubernetes: Kubernetes, observations: UnboundedSender<Observation>) -> Self {
-        Self { connections: vec![kubernetes.client.clone()], kubernetes, running: Vec::new(), observations }
+        let connections = vec![kubernetes.client.clone()];
+        Self { connections, kubernetes, running: Vec::new(), has_bindings: Arc::default(), observations }
     }
 
     /// Ends the watches that serve none of `wanted`, and returns the queries that they served.
@@ -41,6 +46,9 @@ impl Watches {
         let unwanted = self.running.extract_if(.., |watch| !watch.queries.iter().any(|query| wanted.contains(query)));
         let ended: Vec<Query> = unwanted.flat_map(|watch| watch.queries).collect();
         self.connections.truncate(self.running.iter().map(|watch| watch.connection + 1).max().unwrap_or(1));
+        if ended.iter().any(|query| query.kind == Kind::Binding) {
+            self.has_bindings = Arc::default();
+        }
         ended
     }
 
@@ -51,18 +59,16 @@ impl Watches {
         }
         for ((kind, namespace, _), queries) in batches {
             let connection = self.connection_with_room();
-            let client = self.connections[connection].clone();
-            let api = match namespace.as_str() {
-                "" => Api::all_with(client, &resource_of(kind)),
-                namespace => Api::namespaced_with(client, namespace, &resource_of(kind)),
-            };
             let feed = Feed {
+                kubernetes: Kubernetes { client: self.connections[connection].clone(), ..self.kubernetes.clone() },
+                has_bindings: self.has_bindings.clone(),
                 kind,
+                namespace,
                 queries: queries.clone(),
                 members: BTreeMap::new(),
                 observations: self.observations.clone(),
             };
-            self.running.push(Running { queries, connection, _task: Task::spawn(feed.run(api)) });
+            self.running.push(Running { queries, connection, _task: Task::spawn(feed.run()) });
         }
     }
 
@@ -90,14 +96,12 @@ fn shape(query: &Query) -> Vec<String> {
 }
 
 /// As much of the queries' filters as the API server can apply.
-fn narrowed(queries: &[Query]) -> watcher::Config {
-    let config = watcher::Config::default().page_size(PAGE);
+fn narrowed(queries: &[Query]) -> ListParams {
+    let params = ListParams::default();
     match queries {
-        [Query { filter: Filter::Named(name), .. }] => config.fields(&format!("metadata.name={name}")),
+        [Query { filter: Filter::Named(name), .. }] => params.fields(&format!("metadata.name={name}")),
         // From the API server's cache: a fleet that starts together would otherwise scan every pod, once an agent.
-        [Query { filter: Filter::OnNode(node), .. }] => {
-            watcher::Config { page_size: None, ..config.fields(&format!("spec.nodeName={node}")).any_semantic() }
-        }
+        [Query { filter: Filter::OnNode(node), .. }] => params.fields(&format!("spec.nodeName={node}")).match_any(),
         _ => {
             let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
             for query in queries {
@@ -108,13 +112,16 @@ fn narrowed(queries: &[Query]) -> watcher::Config {
             }
             let terms =
                 values.into_iter().map(|(key, values)| format!("{key} in ({})", Vec::from_iter(values).join(",")));
-            config.labels(&terms.collect::<Vec<_>>().join(","))
+            params.labels(&terms.collect::<Vec<_>>().join(","))
         }
     }
 }
 
 struct Feed {
+    kubernetes: Kubernetes,
+    has_bindings: Arc<OnceCell<bool>>,
     kind: Kind,
+    namespace: String,
     queries: Vec<Query>,
     /// The indices of the queries that each object answers, by UID.
     members: BTreeMap<String, Vec<usize>>,
@@ -123,18 +130,11 @@ struct Feed {
 
 impl Feed {
     /// Lists afresh after any error: the end of a listing is the only sign that a watch works again.
-    async fn run(mut self, api: Api<Raw>) {
+    async fn run(mut self) {
         let mut failures = 0;
         loop {
             let began = Instant::now();
-            let failure = self.follow(api.clone()).await;
-            if failure.code == 404 && self.kind == Kind::Binding {
-                // The cluster has no AWS Load Balancer Controller.
-                return self
-                    .queries
-                    .iter()
-                    .for_each(|query| self.send(Observation::Listed(query.clone(), BTreeMap::new())));
-            }
+            let Err(failure) = self.follow().await else { return };
             failures = if began.elapsed() > seconds(30) { 1 } else { failures + 1 };
             // An expired version is routine.
             if failure.code != 410 {
@@ -149,48 +149,56 @@ impl Feed {
         }
     }
 
-    async fn follow(&mut self, api: Api<Raw>) -> Failure {
-        let mut events = pin!(watcher::watcher(api, narrowed(&self.queries)));
-        let mut listing: Option<Vec<BTreeMap<String, Object>>> = None;
-        loop {
-            let event = match listing {
-                Some(_) => tokio::time::timeout(CALL_TIMEOUT, events.next()).await.ok().flatten(),
-                None => events.next().await,
+    /// Ends well only for a kind that the cluster does not have.
+    async fn follow(&mut self) -> Result<(), Failure> {
+        let (kubernetes, kind, namespace) = (self.kubernetes.clone(), resource_of(self.kind), self.namespace.clone());
+        let mut listing = vec![BTreeMap::new(); self.queries.len()];
+        self.members.clear();
+        let params = narrowed(&self.queries);
+        let listed = if self.is_served().await? {
+            let add = |raw: Raw| {
+                let (uid, object, answered) = self.sort(raw);
+                answered.iter().for_each(|index| drop(listing[*index].insert(uid.clone(), object.clone())));
+                self.remember(uid, answered);
             };
-            match event {
-                None => return Failure::timeout(),
-                Some(Err(error)) => return failure(error),
-                Some(Ok(Event::Init)) => {
-                    self.members.clear();
-                    listing = Some(vec![BTreeMap::new(); self.queries.len()]);
-                }
-                Some(Ok(Event::InitApply(raw))) => {
-                    let (uid, object, answered) = self.sort(raw);
-                    if let Some(listing) = &mut listing {
-                        answered.iter().for_each(|index| drop(listing[*index].insert(uid.clone(), object.clone())));
-                    }
-                    self.remember(uid, answered);
-                }
-                Some(Ok(Event::InitDone)) => {
-                    for (query, objects) in self.queries.iter().zip(listing.take().unwrap_or_default()) {
-                        self.send(Observation::Listed(query.clone(), objects));
-                    }
-                }
-                Some(Ok(Event::Apply(raw))) => {
-                    let (uid, object, answered) = self.sort(raw);
-                    self.withdraw(&uid, &answered);
-                    for index in &answered {
-                        self.send(Observation::Changed(
-                            self.queries[*index].clone(),
-                            uid.clone(),
-                            Some(object.clone()),
-                        ));
-                    }
-                    self.remember(uid, answered);
-                }
-                Some(Ok(Event::Delete(raw))) => self.withdraw(&raw.uid(), &[]),
+            match kubernetes.visit(&kind, &namespace, params, add).await {
+                Err(Failure { code: 404, .. }) if self.kind == Kind::Binding => None,
+                listed => Some(listed?),
             }
+        } else {
+            None
+        };
+        for (query, objects) in self.queries.iter().zip(listing) {
+            self.send(Observation::Listed(query.clone(), objects));
         }
+        let Some(position) = listed else { return Ok(()) };
+        let apply = |change: Change<_, _>| match change {
+            Change::Set(raw) => self.update(raw),
+            Change::Deleted(raw) => self.withdraw(&raw.uid(), &[]),
+        };
+        Err(kubernetes.follow(position, apply).await)
+    }
+
+    async fn is_served(&self) -> Result<bool, Failure> {
+        let discover = async || {
+            let request = http::Request::get(format!("/apis/{}", resource_of(self.kind).api_version)).body(Vec::new());
+            match self.kubernetes.send::<IgnoredAny>(request.map_err(kube::core::request::Error::BuildRequest)).await {
+                Err(Failure { code: 404, .. }) => Ok(false),
+                // Discovery may be closed to us, and then the listing tells.
+                Err(Failure { code: 403, .. }) => Ok(true),
+                answer => answer.map(|_| true),
+            }
+        };
+        Ok(self.kind != Kind::Binding || *self.has_bindings.get_or_try_init(discover).await?)
+    }
+
+    fn update(&mut self, raw: Raw) {
+        let (uid, object, answered) = self.sort(raw);
+        self.withdraw(&uid, &answered);
+        for index in &answered {
+            self.send(Observation::Changed(self.queries[*index].clone(), uid.clone(), Some(object.clone())));
+        }
+        self.remember(uid, answered);
     }
 
     /// An object's UID, its facts, and the queries that it answers.
@@ -232,15 +240,5 @@ fn answers(filter: &Filter, name: &str, labels: &Labels, object: &Object) -> boo
             service.selector.as_ref().is_some_and(|by| by.matches(labels))
         }
         (Filter::Selecting(_), _) => false,
-    }
-}
-
-pub(super) fn failure(error: watcher::Error) -> Failure {
-    match error {
-        watcher::Error::InitialListFailed(cause)
-        | watcher::Error::WatchStartFailed(cause)
-        | watcher::Error::WatchFailed(cause) => cause.into(),
-        watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
-        watcher::Error::NoResourceVersion => Failure { code: 0, causes: Vec::new(), message: error.to_string() },
     }
 }

@@ -1,0 +1,131 @@
+//! Lists objects and follows their changes, holding little at a time whatever their number and size.
+//!
+//! kube's watcher takes pages of a fixed count, in three copies each: 20 MiB for 100 large pods.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::raw::{List, Raw};
+use super::{CALL_TIMEOUT, Failure, Kubernetes, parse, path};
+use crate::time::{millis, seconds};
+
+/// Later pages are sized by what the objects turn out to weigh.
+const FIRST_PAGE: usize = 25;
+const PAGE_BYTES: usize = 1 << 20;
+const LARGEST_PAGE: usize = 500;
+/// The API server ends a watch after this long. One that outlasts it is dead.
+const WATCH_SECONDS: u32 = 290;
+/// For a proxy that ends every watch at once.
+const WATCH_SPACING: Duration = millis(100);
+
+pub(super) enum Change<S, U> {
+    Set(Raw<S, U>),
+    Deleted(Raw<S, U>),
+}
+
+/// Where a listing ended, and so where its watch begins.
+pub(super) struct Position<'a> {
+    kind: &'a ApiResource,
+    namespace: &'a str,
+    params: WatchParams,
+    version: String,
+}
+
+impl Kubernetes {
+    /// Keeps only what `keep` makes of each object.
+    pub async fn list<S, U, T>(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        params: ListParams,
+        mut keep: impl FnMut(Raw<S, U>) -> Option<T>,
+    ) -> Result<Vec<T>, Failure>
+    where
+        Raw<S, U>: DeserializeOwned,
+    {
+        let mut kept = Vec::new();
+        self.visit(kind, namespace, params, |raw| kept.extend(keep(raw))).await?;
+        Ok(kept)
+    }
+
+    pub(super) async fn visit<'a, S, U>(
+        &self,
+        kind: &'a ApiResource,
+        namespace: &'a str,
+        mut params: ListParams,
+        mut visit: impl FnMut(Raw<S, U>),
+    ) -> Result<Position<'a>, Failure>
+    where
+        Raw<S, U>: DeserializeOwned,
+    {
+        let mut limit = FIRST_PAGE;
+        loop {
+            // With a limit, a request for the API server's cache would go to etcd after all.
+            params.limit = params.resource_version.is_none().then_some(limit as u32);
+            let body = self.fetch(path(kind, namespace).list(&params)).await?;
+            let (page, bytes): (List<Raw<S, U>>, usize) = (parse(&body)?, body.len());
+            drop(body);
+            let items = page.items.unwrap_or_default();
+            limit = (PAGE_BYTES * items.len() / bytes.max(1)).clamp(FIRST_PAGE, LARGEST_PAGE);
+            items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                let ListParams { label_selector, field_selector, .. } = params;
+                let params =
+                    WatchParams { label_selector, field_selector, timeout: Some(WATCH_SECONDS), ..Default::default() };
+                return Ok(Position { kind, namespace, params, version: page.metadata.resource_version });
+            }
+        }
+    }
+
+    /// Reports each change after a listing, until that fails.
+    pub(super) async fn follow<S, U>(&self, mut position: Position<'_>, mut report: impl FnMut(Change<S, U>)) -> Failure
+    where
+        Raw<S, U>: Clone + DeserializeOwned,
+    {
+        loop {
+            let began = Instant::now();
+            let watch = self.watch(&mut position, &mut report);
+            if let Ok(Err(failure)) = timeout(seconds(WATCH_SECONDS.into()) + CALL_TIMEOUT, watch).await {
+                return failure;
+            }
+            sleep_until(began + WATCH_SPACING).await;
+        }
+    }
+
+    async fn watch<S, U>(
+        &self,
+        position: &mut Position<'_>,
+        report: &mut impl FnMut(Change<S, U>),
+    ) -> Result<(), Failure>
+    where
+        Raw<S, U>: Clone + DeserializeOwned,
+    {
+        let request = path(position.kind, position.namespace).watch(&position.params, &position.version);
+        let opening = self.client.request_events::<Raw<S, U>>(request.map_err(kube::Error::BuildRequest)?);
+        let mut events = pin!(timeout(CALL_TIMEOUT, opening).await.map_err(|_| Failure::timeout())??);
+        while let Some(event) = events.next().await {
+            let change = match event? {
+                WatchEvent::Added(raw) | WatchEvent::Modified(raw) => Change::Set(raw),
+                WatchEvent::Deleted(raw) => Change::Deleted(raw),
+                WatchEvent::Bookmark(bookmark) => {
+                    position.version = bookmark.metadata.resource_version;
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status.boxed()).into()),
+            };
+            let (Change::Set(raw) | Change::Deleted(raw)) = &change;
+            if let Some(version) = &raw.metadata.resource_version {
+                position.version.clone_from(version);
+            }
+            report(change);
+        }
+        Ok(())
+    }
+}
