@@ -51,7 +51,10 @@ impl<'a> App<'a> {
         let unsettled = pods.iter().flatten().any(|pod| planner.is_writing(&CallKey::change_pod(&pod.id), pod.version));
         let health = pod_targets::read_health(planner, &context.groups);
         let siblings = endpoints.as_ref().map_err(Wait::clone).and(health).and(pods).map(|mut pods| {
-            pods.retain(|pod| pod.is_running() && !is_stopped(planner, pod));
+            // A selector may also match a canary's pods, a worker's or a Job's.
+            pods.retain(|other| {
+                other.workload() == pod.workload() && other.is_running() && !is_stopped(planner, other)
+            });
             pods
         });
         let endpoints = endpoints.unwrap_or_default();

@@ -38,6 +38,21 @@ async fn deployments_lose_no_ready_pod_under_any_budget() {
 }
 
 #[tokio::test]
+async fn another_workloads_pods_are_no_replacement_although_the_selector_matches_them() {
+    let (world, node, spare) = two_nodes().await;
+    let by_release = |app: App| {
+        let selector = json!({"matchLabels": {"app": null, "release": "shop"}});
+        app.label("release", "shop").spec(json!({"selector": selector})).on([&node]).starts_in(seconds(2))
+    };
+    let worker = App::deployment("worker", 2).label("release", "shop").on([&spare]);
+    world.deploy([by_release(App::deployment("web", 1)), by_release(App::stateful_set("db", 2)), worker]).await;
+    let _agent = world.agent(&node, &[]).await;
+    world.scale_in(&node);
+    world.completed(&node).await;
+    assert_eq!((world.extremes("web").fewest_ready, world.extremes("db").fewest_ready), (1, 1));
+}
+
+#[tokio::test]
 async fn a_spot_notice_or_an_annotation_lifts_the_surge_cap() {
     let (world, node, spare) = two_nodes().await;
     let other = world.machine("b").await;

@@ -71,6 +71,11 @@ impl App {
         self
     }
 
+    pub fn label(mut self, name: &str, value: &str) -> Self {
+        self.template["metadata"]["labels"][name] = json!(value);
+        self
+    }
+
     pub fn annotate(mut self, name: &str, value: &str) -> Self {
         self.template["metadata"]["annotations"][name] = json!(value);
         self

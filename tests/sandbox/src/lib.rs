@@ -57,9 +57,13 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 fn merge(target: &mut serde_json::Value, patch: serde_json::Value) {
     match (target, patch) {
         (serde_json::Value::Object(target), serde_json::Value::Object(patch)) => {
-            patch
-                .into_iter()
-                .for_each(|(key, value)| merge(target.entry(key).or_insert(serde_json::Value::Null), value));
+            for (key, value) in patch {
+                if value.is_null() {
+                    target.remove(&key);
+                } else {
+                    merge(target.entry(key).or_insert(serde_json::Value::Null), value);
+                }
+            }
         }
         (target, patch) => *target = patch,
     }
