@@ -11,7 +11,6 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 
-use crate::aws::Aws;
 use crate::aws::imds::Imds;
 use crate::config::Config;
 use crate::engine::Engine;
@@ -23,7 +22,7 @@ use crate::plan::Plan;
 use crate::plan::forecast::forecast;
 use crate::relay::Relay;
 use crate::report::{Metrics, Reporter};
-use crate::survey::sheet::Scope;
+use crate::survey::sheet::{Scope, Sheet};
 use crate::task::Task;
 use crate::time::{Time, backoff, seconds, spell};
 use crate::{admin, check, consul, host, survey};
@@ -51,13 +50,7 @@ pub async fn run(mut config: Config) -> Result<()> {
             _ = signals.next() => return Ok(()),
         };
         tracing::info!(instance = instance.id, region, "identified the instance");
-        let services = Arc::new(Services {
-            policy: config.policy.clone(),
-            kubernetes,
-            aws: Aws::connect(region).await,
-            consul: config.consul.clone(),
-            reporter,
-        });
+        let services = Services::connect(&config, kubernetes, region, reporter).await;
         let node = config.node_name.clone().map_or(NodeIdentity::Unknown, NodeIdentity::Named);
         let mut engine = Engine::new(services.clone(), instance.clone(), node, config.dry_run);
         let observer = engine.observer();
@@ -91,7 +84,7 @@ async fn identify(imds: &Imds, kubernetes: &Kubernetes, config: &Config) -> (Ins
             && let Ok(Some(node)) = kubernetes.node(name).await
             && let Some(instance) = node.as_instance()
         {
-            let vpc = survey::known_vpc(kubernetes).await;
+            let vpc = survey::current(kubernetes).await.as_ref().and_then(Sheet::vpc);
             return (Instance { vpc, ..instance }, node.region);
         }
         sleep(backoff(failures, seconds(2), fastrand::f64())).await;
@@ -118,12 +111,8 @@ async fn start_up(services: Arc<Services>, instance: Instance, node: Option<Stri
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
     let sweeper = (!dry_run).then(|| Task::spawn(consul::sweep::run(services.clone(), instance.id.clone())));
     Box::pin(check::at_start(&services, &instance, node.as_deref(), dry_run)).await;
-    let scope = Scope { vpc: instance.vpc, named: services.policy.target_groups.clone() };
-    if !dry_run
-        && let Err(error) =
-            Box::pin(survey::take_first(services.kubernetes.clone(), services.aws.clone(), instance.id.clone(), scope))
-                .await
-    {
+    let scope = Scope::of(&instance, &services.policy);
+    if !dry_run && let Err(error) = Box::pin(survey::take_first(services.clone(), instance.id.clone(), scope)).await {
         tracing::warn!(error = format!("{error:#}"), "cannot take a first survey of the load balancers");
     }
     tracing::debug!("start-up is over");

@@ -1,27 +1,18 @@
-//! Finds what would go wrong in a drain, before there is one. Nothing here changes anything.
+//! Finds what would go wrong in a drain, before there is one.
 
 mod catalog;
 mod cloud;
 pub mod cluster;
 pub mod rights;
-
-use std::time::Duration;
+mod start;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
-use crate::execute::Services;
-use crate::model::{Instance, Note, Reason};
-use crate::names::fingerprint;
-use crate::time::{Time, seconds};
 
 pub use catalog::check_catalog;
 pub use cloud::check_cloud;
+pub use start::at_start;
 
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";
-const SHARED_PREFIX: &str = "checks.";
-/// However many agents of one node pool start, the account sees one round of checks in this long.
-const SHARED_FOR: Duration = seconds(30);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -61,91 +52,4 @@ impl Finding {
     pub fn failed(check: &str, message: impl ToString, mend: impl ToString) -> Self {
         Self::new(check, Level::Failed, message, Some(mend.to_string()))
     }
-}
-
-/// A node pool's latest round of the checks that cost AWS calls or cluster-wide listings.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct SharedRound {
-    at: Time,
-    by: String,
-    /// `None` while it is under way.
-    findings: Option<Vec<Finding>>,
-}
-
-/// Runs the checks as an agent starts, and reports what fails.
-pub async fn at_start(services: &Services, instance: &Instance, node: Option<&str>, dry_run: bool) {
-    let kubernetes = &services.kubernetes;
-    let found =
-        if let Some(name) = node { kubernetes.node(name).await } else { kubernetes.labelled_node(&instance.id).await };
-    let (node, pool) = found.ok().flatten().map(|node| (node.name, node.pool)).unzip();
-    let mut findings = rights::check_rights(kubernetes).await;
-    findings.extend(shared_round(services, instance, &pool.unwrap_or_default(), dry_run).await);
-    findings.push(check_catalog(services.consul.as_deref(), node.as_deref()).await);
-    let failed = findings.iter().filter(|finding| finding.level == Level::Failed).count();
-    services.reporter.metrics.checks_failed.set(failed as i64);
-    for Finding { check, level, message, mend } in &findings {
-        match level {
-            Level::Failed => {
-                let note = Note::new(
-                    Reason::CheckFailed,
-                    format!("{check}: {message}; {}", mend.as_deref().unwrap_or_default()),
-                );
-                let topic = format!("{} {check} {message}", instance.id);
-                services
-                    .reporter
-                    .tell(&services.kubernetes, &instance.id, node.as_deref().filter(|_| !dry_run), &note.on(topic))
-                    .await;
-            }
-            Level::Warning => tracing::warn!(check, mend, "{message}"),
-            Level::Ok | Level::Skipped => tracing::debug!(check, "{message}"),
-        }
-    }
-    tracing::info!(failed, "start-up checks are done");
-}
-
-/// Runs the costly checks if no agent of the pool has just now, and otherwise repeats what that agent found.
-async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_run: bool) -> Vec<Finding> {
-    let (kubernetes, entry) = (&services.kubernetes, format!("{SHARED_PREFIX}{}", fingerprint(pool)));
-    let read = |text: &String| serde_json::from_str::<SharedRound>(text).unwrap_or_default();
-    let ours = |findings: Option<Vec<Finding>>| {
-        json!(SharedRound { at: Time::now(), by: instance.id.clone(), findings }).to_string()
-    };
-    let survey = loop {
-        let board = kubernetes.board().await.unwrap_or_default();
-        let round = board
-            .entries
-            .get(&entry)
-            .map(read)
-            .filter(|round| Time::now() < round.at + SHARED_FOR && round.by != instance.id);
-        match round {
-            Some(SharedRound { by, findings: Some(mut findings), .. }) => {
-                findings.iter_mut().for_each(|finding| finding.message.push_str(&format!(" (as checked on {by})")));
-                return findings;
-            }
-            Some(_) => {}
-            None => {
-                let outdated = board
-                    .entries
-                    .iter()
-                    .filter(|(key, text)| key.starts_with(SHARED_PREFIX) && Time::now() >= read(text).at + SHARED_FOR);
-                let mut claim: Value = outdated.map(|(key, _)| (key.clone(), Value::Null)).collect();
-                claim[&entry] = json!(ours(None));
-                if dry_run
-                    || !kubernetes.post(claim, Some(board.version)).await.is_err_and(|failure| failure.code == 409)
-                {
-                    break crate::survey::published(&board);
-                }
-            }
-        }
-        tokio::time::sleep(seconds(1) + seconds(2).mul_f64(fastrand::f64())).await;
-    };
-    let (mut findings, cluster) =
-        tokio::join!(check_cloud(services, instance, survey.as_ref()), cluster::check_cluster(kubernetes));
-    findings.extend(cluster.findings);
-    if !dry_run {
-        let notable = findings.iter().filter(|finding| finding.level >= Level::Warning).cloned().collect();
-        let _ = kubernetes.post(json!({entry: ours(Some(notable))}), None).await;
-    }
-    findings
 }

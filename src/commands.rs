@@ -14,7 +14,6 @@ use anyhow::Result;
 use clap::CommandFactory;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::aws::Aws;
 use crate::config::{Config, parse_name};
 use crate::execute::Services;
 use crate::k8s::Kubernetes;
@@ -40,13 +39,7 @@ pub fn completions(shell: clap_complete::Shell) {
 }
 
 async fn services(config: &Config, kubernetes: Kubernetes, region: Option<String>) -> Arc<Services> {
-    Arc::new(Services {
-        policy: config.policy.clone(),
-        kubernetes,
-        aws: Aws::connect(region).await,
-        consul: config.consul.clone(),
-        reporter: Reporter::default(),
-    })
+    Services::connect(config, kubernetes, region, Reporter::default()).await
 }
 
 async fn named_node(kubernetes: &Kubernetes, name: &str) -> Result<Node> {

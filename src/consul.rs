@@ -1,6 +1,7 @@
 //! The Consul adapter.
 
 mod connection;
+mod roll;
 pub mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};

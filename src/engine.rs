@@ -65,6 +65,7 @@ impl Engine {
         let mut next = timeout(sleep, self.observations.recv()).await.ok().flatten();
         let began = Instant::now();
         while let Some(observation) = next {
+            self.services.reporter.observed(&observation);
             self.picture.observe(observation, Time::now(), fastrand::f64());
             next = self.observations.try_recv().ok();
         }
@@ -124,10 +125,9 @@ impl Engine {
             return;
         }
         let (asked, sender, instance) = (request.asked, self.sender.clone(), &self.picture.instance);
-        let scope = Scope { vpc: instance.vpc.clone(), named: self.services.policy.target_groups.clone() };
+        let scope = Scope::of(instance, &self.services.policy);
         let survey = Survey {
-            kubernetes: self.services.kubernetes.clone(),
-            aws: self.services.aws.clone(),
+            services: self.services.clone(),
             instance: instance.id.clone(),
             want: Want {
                 posted: Time::now(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::aws::Aws;
+use crate::config::Config;
 use crate::consul::Consul;
 use crate::k8s::Kubernetes;
 use crate::model::{Action, CatalogCall, Instance, Outcome};
@@ -20,6 +21,16 @@ pub struct Services {
 }
 
 impl Services {
+    pub async fn connect(
+        config: &Config,
+        kubernetes: Kubernetes,
+        region: Option<String>,
+        reporter: Reporter,
+    ) -> Arc<Self> {
+        let (policy, consul) = (config.policy.clone(), config.consul.clone());
+        Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, consul, reporter })
+    }
+
     pub async fn execute(&self, action: &Action, instance: &Instance, node: Option<&str>) -> Result<Outcome, String> {
         let result = self.attempt(action, instance, node).await.map_err(|error| format!("{error:#}"));
         self.reporter.called(action, &result);

@@ -3,10 +3,15 @@
 pub mod message;
 pub mod metadata;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::names::fingerprint;
-use crate::time::Time;
+use crate::time::{Time, seconds};
+
+/// How long EC2 gives before it takes a spot instance or a reservation back.
+pub const INTERRUPTION_WARNING: Duration = seconds(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

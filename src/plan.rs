@@ -160,8 +160,8 @@ fn advance<'a>(planner: &mut Planner<'a>, standing: &Standing<'a>, own_pods: &Se
         balancers::come_back(planner, standing, Some(drain));
         true
     };
-    let (pods_gone, verdicts) = pods::drain(planner, own_pods, &mut cast, drain, balancers_left);
-    verdicts.conclude(planner, standing.node(), own_pods, drain, pods_gone);
+    let (pods_gone, health) = pods::drain(planner, own_pods, &mut cast, drain, balancers_left);
+    health.conclude(planner, standing.node(), own_pods, drain, pods_gone);
     volumes::await_detach(planner, standing.node(), own_pods, drain, pods_gone);
 
     if drain.withdrawn.is_none() {
@@ -225,6 +225,15 @@ impl<'a> Planner<'a> {
 
     fn call_of(&self, key: &CallKey) -> Option<&'a Call> {
         self.picture.calls.get(key)
+    }
+
+    fn error_of(&self, key: &CallKey) -> Option<&'a String> {
+        self.call_of(key)?.error.as_ref()
+    }
+
+    /// When a budget last refused the pod's eviction, and that budget's version.
+    fn refusal(&self, pod: &Pod) -> Option<(Time, Option<u64>)> {
+        self.picture.handled.get(&pod.id.uid)?.refused
     }
 
     /// Asks for an action, unless it is in flight or backing off. Returns why it last failed, if it did.

@@ -23,7 +23,7 @@ use crate::model::{Instance, NodeIdentity, Note, Observation, Outcome, Reason};
 use crate::names::RELAYED_PREFIX;
 use crate::notice::{Addressed, HookName, message};
 use crate::time::{Time, backoff, millis, seconds};
-use triage::{Findings, Verdict, triage};
+use triage::{Known, Verdict, triage};
 
 const JOIN_POLL: Duration = seconds(3);
 /// A third of the shortest heartbeat timeout.
@@ -121,7 +121,7 @@ impl Relay {
 
     /// Deals with one notice. Returns it with its Node, if it was passed on.
     async fn dispatch(self: Arc<Self>, to: Addressed) -> Option<(String, Addressed)> {
-        let (mut found, mut failures, mut last_beat) = (Findings::default(), 0, Time::default());
+        let (mut found, mut failures, mut last_beat) = (Known::default(), 0, Time::default());
         let gives_up = Time::now() + LONGEST_HOLD;
         while Time::now() < gives_up {
             match self.advance(&to, &mut found, &mut last_beat).await {
@@ -139,7 +139,7 @@ impl Relay {
     }
 
     /// Takes one step, and returns its verdict if that was the last.
-    async fn advance(&self, to: &Addressed, found: &mut Findings, last_beat: &mut Time) -> Result<Option<Verdict>> {
+    async fn advance(&self, to: &Addressed, found: &mut Known, last_beat: &mut Time) -> Result<Option<Verdict>> {
         let Services { kubernetes, aws, reporter, .. } = &*self.services;
         let (instance, cause) = (to.instance.as_str(), to.notice.cause.name());
         if found.node.is_none() {
@@ -182,7 +182,7 @@ impl Relay {
     }
 
     /// Notices that arrive together share one listing.
-    async fn search(&self, instance: &str, found: &mut Findings) -> Result<()> {
+    async fn search(&self, instance: &str, found: &mut Known) -> Result<()> {
         let (kubernetes, asked) = (&self.services.kubernetes, Time::now());
         let mut index = self.index.lock().await;
         if index.0 < asked {
@@ -230,8 +230,9 @@ impl Relay {
         let mut engine = Engine::new(self.services.clone(), instance, NodeIdentity::None, false);
         let _ = engine.observer().send(Observation::Heard(to.notice.clone()));
         let began = Time::now();
-        // With no drain after that long, the notice was stale.
-        while !engine.plan.released && (engine.plan.saved.drain.is_some() || Time::now() < began + seconds(30)) {
+        // A notice that starts no drain was stale.
+        let limit = |engine: &Engine| if engine.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
+        while !engine.plan.released && Time::now() < began + limit(&engine) {
             engine.step().await;
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::k8s::Kubernetes;
-use crate::model::{Action, CallKey, CatalogCall, Note, Outcome, PodChange, Reason};
+use crate::model::{Action, CallKey, CatalogCall, Note, Observation, Outcome, PodChange, Reason};
 use crate::time::{Time, millis};
 use webhook::Webhook;
 
@@ -79,6 +79,12 @@ impl Reporter {
                 posted.1.insert(reason)
             }
             _ => false,
+        }
+    }
+
+    pub fn observed(&self, observation: &Observation) {
+        if matches!(observation, Observation::WatchFailed(..)) {
+            self.metrics.failed("watch");
         }
     }
 

@@ -4,8 +4,10 @@
 //! drains posts a want on the shared ConfigMap; whoever holds the Lease reads for all, and publishes.
 
 pub mod sheet;
+mod shift;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -14,30 +16,24 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::aws::Aws;
+use crate::execute::Services;
 use crate::k8s::Kubernetes;
 use crate::k8s::shared::{Board, SURVEY};
 use crate::model::Findings;
 use crate::time::{Time, millis, seconds};
-use sheet::{Reading, Scope, Sheet, Step, VERSION, Want};
+use sheet::{Read, Reading, Scope, Sheet, VERSION, Want};
+use shift::{QUIET_INTERVAL, Shift};
 
 const SHEET_ENTRY: &str = "survey";
 const WANT_PREFIX: &str = "want.";
 /// How long Kubernetes gets before the search starts without it.
 const POST_WAIT: Duration = seconds(2);
 const PARALLEL_READS: usize = 8;
-const NEWS_INTERVAL: Duration = millis(250);
-const QUIET_INTERVAL: Duration = seconds(3);
 /// Followers try for a free Lease one after another.
 const TAKEOVER_SPACING: Duration = millis(150);
-/// A served want that is still posted after this long is a dead agent's.
-const COLLECTION_WAIT: Duration = seconds(30);
-/// Longer than a pass over the quota of 3,000 groups.
-const WANT_LIFETIME: Duration = seconds(3600);
 
 pub struct Survey {
-    pub kubernetes: Kubernetes,
-    pub aws: Aws,
+    pub services: Arc<Services>,
     pub instance: String,
     pub want: Want,
     pub report: Box<dyn Fn(Findings) + Send + Sync>,
@@ -48,9 +44,9 @@ pub fn published(board: &Board) -> Option<Sheet> {
     serde_json::from_str(board.entries.get(SHEET_ENTRY)?).ok().filter(|sheet: &Sheet| sheet.version == VERSION)
 }
 
-/// The VPC that the fleet searches, for where IMDS cannot be asked.
-pub async fn known_vpc(kubernetes: &Kubernetes) -> Option<String> {
-    published(&kubernetes.board().await.ok()?)?.scope.vpc
+/// The survey as the fleet has it now.
+pub async fn current(kubernetes: &Kubernetes) -> Option<Sheet> {
+    published(&kubernetes.board().await.ok()?)
 }
 
 fn wants(board: &Board) -> BTreeMap<String, Want> {
@@ -59,16 +55,17 @@ fn wants(board: &Board) -> BTreeMap<String, Want> {
 }
 
 /// Takes the fleet's first survey, unless there is one or another agent is at it.
-pub async fn take_first(kubernetes: Kubernetes, aws: Aws, instance: String, scope: Scope) -> Result<()> {
+pub async fn take_first(services: Arc<Services>, instance: String, scope: Scope) -> Result<()> {
+    let kubernetes = &services.kubernetes;
     if published(&kubernetes.board().await?).is_some_and(|sheet| sheet.whole || is_being_worked(&sheet)) {
         return Ok(());
     }
     let Some(lease) = kubernetes.take_lease(&format!("{instance}-first")).await? else { return Ok(()) };
     let want = Want { posted: Time::now(), scope, first_survey: true, ..Want::default() };
-    let survey = Survey { kubernetes, aws, instance: format!("{instance}-first"), want, report: Box::new(drop) };
+    let survey = Survey { services, instance: format!("{instance}-first"), want, report: Box::new(drop) };
     let (sender, board) = watch::channel(Board::default());
     tokio::select! {
-        failure = survey.kubernetes.follow_board(&sender) => Err(failure.into()),
+        failure = survey.services.kubernetes.follow_board(&sender) => Err(failure.into()),
         led = survey.lead(lease, &board) => led.map(drop),
     }
 }
@@ -82,7 +79,7 @@ impl Survey {
     pub async fn run(self) {
         let mut own = Sheet::new(self.want.scope.clone());
         for _ in 0..2 {
-            if !matches!(timeout(POST_WAIT, self.post()).await, Ok(Ok(()))) {
+            if !self.post_unless_silent().await {
                 own.forgo_burst(Time::now());
                 let posted = async {
                     while self.post().await.is_err() {
@@ -96,7 +93,7 @@ impl Survey {
             }
             let (sender, board) = watch::channel(Board::default());
             let shared = tokio::select! {
-                failure = self.kubernetes.follow_board(&sender) => Err(failure.into()),
+                failure = self.services.kubernetes.follow_board(&sender) => Err(failure.into()),
                 followed = self.follow(board) => followed,
             };
             match shared {
@@ -113,7 +110,8 @@ impl Survey {
 
     /// Searches without writing anything, starting from what the fleet knows.
     pub async fn run_alone(self) {
-        let board = timeout(POST_WAIT, self.kubernetes.board()).await.ok().and_then(Result::ok).unwrap_or_default();
+        let board =
+            timeout(POST_WAIT, self.services.kubernetes.board()).await.ok().and_then(Result::ok).unwrap_or_default();
         self.work_alone(&mut self.matching(&board)).await;
     }
 
@@ -128,12 +126,26 @@ impl Survey {
     }
 
     async fn post(&self) -> Result<()> {
-        Ok(self.kubernetes.post(json!({self.entry(): json!(self.want).to_string()}), None).await?)
+        Ok(self.services.kubernetes.post(json!({self.entry(): json!(self.want).to_string()}), None).await?)
+    }
+
+    /// A crowd's posts queue at the API server, so a slow one is waited for while reads are answered.
+    async fn post_unless_silent(&self) -> bool {
+        let silence = async {
+            sleep(POST_WAIT / 2).await;
+            if let Ok(Ok(_)) = timeout(POST_WAIT / 2, self.services.kubernetes.board()).await {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            posted = self.post() => posted.is_ok(),
+            () = silence => false,
+        }
     }
 
     async fn withdraw(&self) {
         // A surveyor removes a want that is left behind.
-        let _ = self.kubernetes.post(json!({self.entry(): null}), None).await;
+        let _ = self.services.kubernetes.post(json!({self.entry(): null}), None).await;
     }
 
     /// Reports the findings so far, and returns whether they are complete.
@@ -171,7 +183,7 @@ impl Survey {
                 let turn = *vacant_since.get_or_insert_with(Instant::now) + TAKEOVER_SPACING * rank.min(20) as u32;
                 if Instant::now() < turn {
                     pause = turn - Instant::now();
-                } else if let Some(lease) = self.kubernetes.take_lease(&self.instance).await? {
+                } else if let Some(lease) = self.services.kubernetes.take_lease(&self.instance).await? {
                     if self.lead(lease, &board).await? {
                         return Ok(());
                     }
@@ -186,56 +198,33 @@ impl Survey {
     /// Surveys for everyone until this instance is served, and then hands over, since its node is going.
     /// Returns `false` if the Lease was lost first.
     async fn lead(&self, mut lease: u64, board: &watch::Receiver<Board>) -> Result<bool> {
-        let fresh = self.kubernetes.board().await?;
+        let fresh = self.services.kubernetes.board().await?;
         let mut sheet = self.matching(&fresh);
         sheet.surveyor = Some(self.instance.clone());
         let mut posted = wants(&fresh);
         let mut seen = fresh.version;
         drop(fresh);
         let cluster = self.cluster(&sheet).await;
-        let (mut renewed, mut has_news) = (Instant::now(), true);
-        let mut served_since: BTreeMap<String, Time> = BTreeMap::new();
+        let (mut renewed, mut shift) = (Instant::now(), Shift::new(&self.instance));
         loop {
             if board.borrow().version > seen {
                 (seen, posted) = (board.borrow().version, wants(&board.borrow()));
             }
             posted.insert(self.instance.clone(), self.want.clone());
-            let now = Time::now();
-            let is_abandoned = |instance: &String, want: &mut Want| {
-                *instance != self.instance
-                    && (now > want.posted + WANT_LIFETIME
-                        || served_since.get(instance).is_some_and(|since| now > *since + COLLECTION_WAIT))
-            };
-            let abandoned: Vec<_> = posted.extract_if(.., is_abandoned).collect();
-            has_news |= sheet.admit(&posted, now) || !abandoned.is_empty();
-            has_news |= self.read_next(&mut sheet, &cluster).await;
-
-            let served = sheet.served();
-            has_news |= served.iter().any(|instance| !served_since.contains_key(instance));
-            served_since.retain(|instance, _| served.contains(instance));
-            for instance in served {
-                served_since.entry(instance).or_insert(now);
-            }
-            let is_done = served_since.contains_key(&self.instance);
-            sheet.whole |= is_done;
-            if is_done
-                || !abandoned.is_empty()
-                || Time::now() >= sheet.published + if has_news { NEWS_INTERVAL } else { QUIET_INTERVAL }
-            {
-                sheet.published = Time::now();
-                sheet.surveyor.take_if(|_| is_done);
+            let abandoned = shift.admit(&mut sheet, &mut posted, Time::now());
+            let has_news = self.read_next(&mut sheet, &cluster).await;
+            if shift.conclude_round(&mut sheet, has_news, Time::now()) {
                 let mut entries = json!({SHEET_ENTRY: serde_json::to_string(&sheet)?});
-                abandoned.iter().for_each(|(instance, _)| entries[format!("{WANT_PREFIX}{instance}")] = Value::Null);
-                self.kubernetes.post(entries, None).await?;
-                has_news = false;
+                abandoned.iter().for_each(|instance| entries[format!("{WANT_PREFIX}{instance}")] = Value::Null);
+                self.services.kubernetes.post(entries, None).await?;
             }
-            if is_done {
-                self.kubernetes.pass_lease(lease, None).await?;
+            if shift.is_over() {
+                self.services.kubernetes.pass_lease(lease, None).await?;
                 self.report(&sheet);
                 return Ok(true);
             }
             if renewed.elapsed() >= QUIET_INTERVAL {
-                let Some(version) = self.kubernetes.pass_lease(lease, Some(&self.instance)).await? else {
+                let Some(version) = self.services.kubernetes.pass_lease(lease, Some(&self.instance)).await? else {
                     return Ok(false);
                 };
                 (lease, renewed) = (version, Instant::now());
@@ -248,7 +237,8 @@ impl Survey {
         if sheet.whole || !self.want.first_survey {
             return BTreeSet::new();
         }
-        let nodes = self.kubernetes.nodes("", |node| Some(node.instance.into_iter().chain(node.addresses))).await;
+        let nodes =
+            self.services.kubernetes.nodes("", |node| Some(node.instance.into_iter().chain(node.addresses))).await;
         nodes.into_iter().flatten().flatten().collect()
     }
 
@@ -262,15 +252,15 @@ impl Survey {
 
     /// Makes the reads that are due, or pauses. Returns whether they found news.
     async fn read_next(&self, sheet: &mut Sheet, cluster: &BTreeSet<String>) -> bool {
-        let steps = sheet.next_steps(PARALLEL_READS, Time::now());
-        if steps.is_empty() {
+        let reads = sheet.next_reads(PARALLEL_READS, Time::now());
+        if reads.is_empty() {
             sleep(millis(50)).await;
         }
         let mut readings: FuturesUnordered<_> =
-            steps.into_iter().map(|step| async { (self.read(&step).await, step) }).collect();
+            reads.into_iter().map(|read| async { (self.read(&read).await, read) }).collect();
         let mut has_news = false;
-        while let Some((reading, step)) = readings.next().await {
-            has_news |= sheet.record(step, reading, cluster, Time::now(), fastrand::f64());
+        while let Some((reading, read)) = readings.next().await {
+            has_news |= sheet.record(read, reading, cluster, Time::now(), fastrand::f64());
             // The last word is the caller's, which may have to hand over first.
             sheet
                 .findings(&self.instance, self.want.posted)
@@ -281,15 +271,16 @@ impl Survey {
         has_news
     }
 
-    async fn read(&self, step: &Step) -> Reading {
-        let reading = match step {
-            Step::List { classic } => {
-                self.aws.list_groups(*classic).await.map(|(listed, calls)| Reading::Listed(listed, calls))
+    async fn read(&self, read: &Read) -> Reading {
+        let reading = match read {
+            Read::List { classic } => {
+                self.services.aws.list_groups(*classic).await.map(|(listed, calls)| Reading::Listed(listed, calls))
             }
-            Step::Members(group) => self.aws.members(group).await.map(Reading::Members),
-            Step::Delay(group) => self.aws.delay(group).await.map(Reading::Delay),
+            Read::Members(group) => self.services.aws.members(group).await.map(Reading::Members),
+            Read::Delay(group) => self.services.aws.delay(group).await.map(Reading::Delay),
         };
         reading.unwrap_or_else(|failure| {
+            self.services.reporter.metrics.failed("survey");
             if failure.is_throttled() { Reading::Throttled } else { Reading::Failed(failure.to_string()) }
         })
     }

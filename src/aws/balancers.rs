@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState};
+use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState, LoadBalancerDescription};
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetGroup, TargetHealthDescription};
 
 use super::{Aws, Failure};
@@ -16,36 +16,21 @@ const NOT_THERE: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound", "Inv
 impl Aws {
     /// Every target group, or every classic balancer, and how many calls that took.
     pub async fn list_groups(&self, classic: bool) -> Result<(Vec<Listed>, u32), Failure> {
-        let (mut listed, mut calls, mut marker) = (Vec::new(), 0, None);
-        loop {
-            calls += 1;
-            marker = if classic {
-                let page =
-                    self.classic.describe_load_balancers().page_size(LARGEST_PAGE).set_marker(marker).send().await?;
-                listed.extend(page.load_balancer_descriptions.into_iter().flatten().filter_map(|balancer| {
-                    Some(Listed {
-                        group: Group(balancer.load_balancer_name?),
-                        vpc: balancer.vpc_id,
-                        holds: Holds::Instances,
-                        network: false,
-                    })
-                }));
-                page.next_marker
-            } else {
-                let page = self
-                    .target_groups
-                    .describe_target_groups()
-                    .page_size(LARGEST_PAGE)
-                    .set_marker(marker)
-                    .send()
-                    .await?;
+        let (mut listed, mut calls) = (Vec::new(), 0);
+        if classic {
+            let mut pages = self.classic.describe_load_balancers().page_size(LARGEST_PAGE).into_paginator().send();
+            while let Some(page) = pages.try_next().await? {
+                listed.extend(page.load_balancer_descriptions.into_iter().flatten().filter_map(describe_classic));
+                calls += 1;
+            }
+        } else {
+            let mut pages = self.target_groups.describe_target_groups().page_size(LARGEST_PAGE).into_paginator().send();
+            while let Some(page) = pages.try_next().await? {
                 listed.extend(page.target_groups.into_iter().flatten().filter_map(describe));
-                page.next_marker
-            };
-            if marker.as_deref().is_none_or(str::is_empty) {
-                return Ok((listed, calls));
+                calls += 1;
             }
         }
+        Ok((listed, calls))
     }
 
     pub async fn target_group(&self, group: &Group) -> Result<Option<Listed>, Failure> {
@@ -122,6 +107,15 @@ fn describe(group: TargetGroup) -> Option<Listed> {
     };
     let network = group.protocol().is_some_and(|protocol| !protocol.as_str().starts_with("HTTP"));
     Some(Listed { group: Group(group.target_group_arn?), vpc: group.vpc_id, holds, network })
+}
+
+fn describe_classic(balancer: LoadBalancerDescription) -> Option<Listed> {
+    Some(Listed {
+        group: Group(balancer.load_balancer_name?),
+        vpc: balancer.vpc_id,
+        holds: Holds::Instances,
+        network: false,
+    })
 }
 
 fn members(descriptions: Vec<TargetHealthDescription>) -> Vec<Member> {

@@ -7,15 +7,15 @@ use crate::aws::Failure;
 use crate::execute::Services;
 use crate::model::{Group, Holds, Hook, Instance, Listed, Target, counted};
 use crate::notice::HookName;
+use crate::notice::INTERRUPTION_WARNING;
 use crate::policy::Policy;
 use crate::survey::sheet::{Scope, Sheet, is_named};
-use crate::time::{seconds, spell};
+use crate::time::spell;
 
 /// No instance has this id, so a call that names it changes nothing.
 const NO_INSTANCE: &str = "i-00000000000000000";
 /// Past this, a survey takes half of a spot notice.
 const MANY_CANDIDATES: usize = 300;
-const SPOT_NOTICE: Duration = seconds(120);
 
 /// The results of trying AWS calls, by IAM action.
 #[derive(Default)]
@@ -78,7 +78,7 @@ pub async fn check_cloud(services: &Services, instance: &Instance, survey: Optio
     }
 
     let mut longest_delay = survey.and_then(Sheet::longest_delay);
-    let scope = Scope { vpc: instance.vpc.clone(), named: policy.target_groups.clone() };
+    let scope = Scope::of(instance, policy);
     let target_groups =
         permissions.note("elasticloadbalancing:DescribeTargetGroups", Box::pin(aws.list_groups(false)).await);
     let classic = permissions.note("elasticloadbalancing:DescribeLoadBalancers", Box::pin(aws.list_groups(true)).await);
@@ -125,7 +125,7 @@ pub async fn check_cloud(services: &Services, instance: &Instance, survey: Optio
         Some(None) => findings.push(Finding::skipped("Hook", "the instance is in no Auto Scaling group")),
         None => {}
     }
-    findings.extend(longest_delay.filter(|delay| *delay > SPOT_NOTICE).map(|delay| {
+    findings.extend(longest_delay.filter(|delay| *delay > INTERRUPTION_WARNING).map(|delay| {
         let message = format!("a deregistration delay of {} outlasts a spot notice", spell(delay));
         Finding::warning(
             "Balancers",
@@ -197,7 +197,7 @@ fn judge_candidates(policy: &Policy, candidates: &[Listed]) -> Vec<Finding> {
     let message = format!(
         "{} to search, in about {}",
         counted(candidates.len(), "group"),
-        spell(seconds(candidates.len().div_ceil(5) as u64))
+        spell(crate::survey::sheet::pass_time(candidates.len()))
     );
     findings.push(match candidates.len() {
         ..=MANY_CANDIDATES => Finding::ok("Balancers", message),

@@ -12,6 +12,7 @@ use crate::cli::Format;
 use crate::config::Config;
 use crate::k8s::Kubernetes;
 use crate::model::{Instance, Node, counted};
+use crate::survey::sheet::Sheet;
 
 pub async fn run(config: Config, remote: bool, format: Format) -> Result<bool> {
     let findings = gather(&config, remote).await?;
@@ -40,19 +41,18 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     let identity = identity.and_then(Result::ok);
 
     let known = identity.as_ref().map(|(instance, _)| instance);
-    let ((finding, node), rights, neighbours, board) = tokio::join!(
+    let ((finding, node), rights, neighbours, survey) = tokio::join!(
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
         check_cluster(&kubernetes),
-        kubernetes.board()
+        crate::survey::current(&kubernetes)
     );
     findings.push(finding);
     findings.extend(rights);
 
     findings.push(check_catalog(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
 
-    let survey = board.ok().and_then(|board| crate::survey::published(&board));
-    let vpc = survey.as_ref().and_then(|sheet| sheet.scope.vpc.clone());
+    let vpc = survey.as_ref().and_then(Sheet::vpc);
     match identity.or_else(|| node.and_then(|node| Some((Instance { vpc, ..node.as_instance()? }, node.region)))) {
         Some((instance, region)) => {
             let services = super::services(config, kubernetes, region).await;

@@ -102,7 +102,7 @@ pub async fn run(
 async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Result<(Verdict, String)> {
     let began = Instant::now();
     kubernetes.annotate_node(name, DRAIN_REQUEST, Some("true")).await?;
-    let mut progress = Progress::new(name);
+    let (mut progress, mut has_answered) = (Progress::new(name), false);
     loop {
         let news = match kubernetes.node(name).await {
             Ok(None) => return Ok((Verdict::Deleted, "the Node no longer exists".into())),
@@ -116,6 +116,7 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
                     .as_ref()
                     .filter(|saved| node.cordoned && Some(saved.instance.as_str()) == node.instance_id());
                 let is_taken_up = saved.is_some_and(|saved| saved.notices.contains_key(Cause::Requested.name()));
+                has_answered |= is_taken_up;
                 match node.condition.filter(|_| is_taken_up) {
                     Some(condition) if condition.drained && node.excluded => {
                         print::progress(format!(
@@ -131,12 +132,12 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
                                 .unwrap_or_default(),
                         ));
                     }
-                    Some(condition) if condition.reason != "Watching" => {
+                    Some(condition) if condition.reason != crate::model::Condition::WATCHING => {
                         // The first wait is the weightiest, and the rest change every second.
                         let waits = condition.message.trim_start_matches("requested: ");
                         waits.split("; ").next().unwrap_or(waits).to_owned()
                     }
-                    None if !is_taken_up && began.elapsed() > ANSWER_WAIT.min(timeout) => {
+                    None if !has_answered && began.elapsed() > ANSWER_WAIT.min(timeout) => {
                         // An agent that came later would otherwise drain the node with nobody watching.
                         kubernetes.annotate_node(name, DRAIN_REQUEST, None).await?;
                         return Ok((Verdict::NoAgent, "no agent answered, so the request was withdrawn".into()));

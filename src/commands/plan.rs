@@ -20,7 +20,8 @@ use crate::time::{Time, seconds, spell};
 
 pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
     let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
-    let (node, vpc) = tokio::join!(named_node(&kubernetes, node), crate::survey::known_vpc(&kubernetes));
+    let (node, survey) = tokio::join!(named_node(&kubernetes, node), crate::survey::current(&kubernetes));
+    let vpc = survey.and_then(|sheet| sheet.vpc());
     let node = node?;
     let instance = node
         .as_instance()
@@ -31,7 +32,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     let now = Time::now();
     let notice = match scenario {
         Scenario::Requested => Notice::new(Cause::Requested, Source::Host, now),
-        Scenario::Spot => Notice::new(Cause::Spot, Source::Host, now).due(now + seconds(120)),
+        Scenario::Spot => Notice::new(Cause::Spot, Source::Host, now).due(now + crate::notice::INTERRUPTION_WARNING),
     };
     let _ = engine.observer().send(Observation::Heard(notice));
     let (neighbours, ()) = tokio::join!(check_cluster(&kubernetes), settle(&mut engine));

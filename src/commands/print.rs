@@ -72,20 +72,20 @@ pub fn json(value: &impl Serialize) {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     const LEAST_FOR_LAST_COLUMN: u16 = 24;
     let mut rows: Vec<[String; N]> = rows.into_iter().collect();
-    let mut table = laid_out(&header, rows.iter().map(|row| row.as_slice()));
-    let Some(width) = table.width() else { return line(table.trim_fmt()) };
-    let widths = table.column_max_content_widths();
+    let width = Table::new().width();
     // A long text that only repeats the row above is left out.
-    for index in (1..rows.len()).rev() {
+    for index in (1..rows.len()).rev().filter(|_| width.is_some()) {
         if rows[index][N - 1] == rows[index - 1][N - 1] && rows[index][N - 1].len() > LEAST_FOR_LAST_COLUMN.into() {
             rows[index][N - 1] = "as above".to_owned();
         }
     }
+    let mut table = laid_out(&header, rows.iter().map(|row| row.as_slice()));
+    let widths = table.column_max_content_widths();
     let needed = widths[..N - 1]
         .iter()
         .fold(widths[N - 1].min(LEAST_FOR_LAST_COLUMN), |sum, width| sum.saturating_add(width + 2));
-    if needed <= width {
-        return line(laid_out(&header, rows.iter().map(|row| row.as_slice())).trim_fmt());
+    if width.is_none_or(|width| needed <= width) {
+        return line(table.trim_fmt());
     }
     table = laid_out(&header[..N - 1], rows.iter().map(|row| &row[..N - 1]));
     let details = [None].into_iter().chain(rows.iter().map(|row| Some(&row[N - 1])));

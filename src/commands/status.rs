@@ -11,12 +11,12 @@ use super::print::{self, Tone, paint, plain};
 use crate::cli::Format;
 use crate::k8s::raw::{Raw, core};
 use crate::k8s::{Kubernetes, facts};
-use crate::model::{Node, counted};
+use crate::model::{Condition, Node, counted};
 use crate::notice::Cause;
 use crate::time::{Time, spell};
 
 const AGENT_PODS: &str = "app.kubernetes.io/name=lastcall";
-const IDLE: &str = "watching";
+
 const NO_AGENT: &str = "no-agent";
 const AGENT_DOWN: &str = "agent-down";
 
@@ -43,15 +43,15 @@ pub async fn run(selector: Option<&str>, all: bool, format: Format) -> Result<bo
         *pod_is_ready.entry(node).or_default() |= is_ready;
     }
     let mut rows: Vec<Row> = nodes?.into_iter().map(|node| row(pod_is_ready.get(&node.name).copied(), node)).collect();
-    rows.sort_by_key(|row| (row.since.is_none(), row.state == IDLE));
+    rows.sort_by_key(|row| (row.since.is_none(), row.is(Condition::WATCHING)));
 
-    let agents = rows.iter().filter(|row| row.state != NO_AGENT && row.state != AGENT_DOWN).count();
-    let drains = rows.iter().filter(|row| row.since.is_some() && row.state != "drained").count();
+    let agents = rows.iter().filter(|row| !row.is(NO_AGENT) && !row.is(AGENT_DOWN)).count();
+    let drains = rows.iter().filter(|row| row.since.is_some() && !row.is(Condition::DRAINED)).count();
     if format == Format::Json {
         print::json(&json!({"agents": agents, "drains": drains, "nodes": rows}));
         return Ok(true);
     }
-    let shown: Vec<&Row> = rows.iter().filter(|row| all || row.state != IDLE).collect();
+    let shown: Vec<&Row> = rows.iter().filter(|row| all || !row.is(Condition::WATCHING)).collect();
     if !shown.is_empty() {
         print::table(["NODE", "STATE", "FOR", "DETAIL"], shown.into_iter().map(Row::cells));
         print::line("");
@@ -84,17 +84,23 @@ fn row(pod_is_ready: Option<bool>, node: Node) -> Row {
 }
 
 impl Row {
+    fn is(&self, state: &str) -> bool {
+        self.state.eq_ignore_ascii_case(state)
+    }
+
     fn cells(&self) -> [String; 4] {
-        let tone = match self.state.as_str() {
-            IDLE => Tone::Quiet,
-            "drained" => Tone::Good,
-            "blocked" | NO_AGENT | AGENT_DOWN => Tone::Bad,
-            _ => Tone::Notable,
-        };
+        let tones = [
+            (Condition::WATCHING, Tone::Quiet),
+            (Condition::DRAINED, Tone::Good),
+            (Condition::BLOCKED, Tone::Bad),
+            (NO_AGENT, Tone::Bad),
+            (AGENT_DOWN, Tone::Bad),
+        ];
+        let tone = tones.into_iter().find(|(state, _)| self.is(state)).map_or(Tone::Notable, |(_, tone)| tone);
         let now = Time::now();
         let left = self
             .deadline
-            .filter(|_| self.state != "drained")
+            .filter(|_| !self.is(Condition::DRAINED))
             .map(|deadline| format!(" ({} left)", spell(deadline.since(now))));
         let since = self.since.map_or("-".to_owned(), |since| spell(now.since(since)));
         [self.node.clone(), paint(tone, &plain(&self.state)), since, plain(&self.message) + &left.unwrap_or_default()]

@@ -14,7 +14,7 @@ use crate::cli::Format;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::k8s::Kubernetes;
-use crate::model::{Instance, Node, NodeIdentity, Observation, Picture, Query, Saved, View};
+use crate::model::{Condition, Instance, Node, NodeIdentity, Observation, Picture, Query, Saved, View};
 use crate::names::DRAIN_REQUEST;
 use crate::notice::Cause;
 use crate::plan::{WaitKind, plan};
@@ -37,6 +37,8 @@ struct Ending {
 pub async fn run(mut config: Config, names: &[String], limit: Duration, format: Format) -> Result<bool> {
     // With the agent gone, there is nobody to carry an evacuation through.
     config.policy.assist = false;
+    // Maintenance that the agent has not drained for is no reason to drain in its place.
+    config.policy.maintenance_lead = Duration::ZERO;
     let kubernetes = Kubernetes::connect(None).await?;
     let nodes = match names {
         [] => selected_nodes(&kubernetes, "").await?.into_iter().filter(is_changed).collect(),
@@ -71,7 +73,7 @@ pub async fn run(mut config: Config, names: &[String], limit: Duration, format: 
 fn is_changed(node: &Node) -> bool {
     node.drain_requested
         || node.saved.as_ref().is_some_and(Saved::has_changes)
-        || node.condition.as_ref().is_some_and(|condition| condition.reason != "Watching")
+        || node.condition.as_ref().is_some_and(|condition| condition.reason != Condition::WATCHING)
 }
 
 /// A reason for the drain that AWS has given, and that only AWS can take back.
@@ -82,10 +84,15 @@ fn notice_from_aws(policy: &Policy, node: &Node) -> Option<Cause> {
     picture.views.insert(query.clone(), View::default());
     let unrequested = Node { drain_requested: false, ..node.clone() };
     picture.observe(Observation::Listed(query, [(node.uid.clone(), unrequested.into())].into()), now, 0.0);
-    // Advice counts only if the agent has acted on it.
-    let acted_on_advice = saved.drain.as_ref().map_or(saved.cordoned, |drain| drain.causes.contains(&Cause::Rebalance));
+    // The agent's settings are not known here, so advice and maintenance count if it has acted on them.
+    let acted_on = |cause: Cause| saved.drain.as_ref().map(|drain| drain.causes.contains(&cause));
     let policy = Policy {
-        on_rebalance: if acted_on_advice { OnRebalance::Drain } else { OnRebalance::Ignore },
+        on_rebalance: if acted_on(Cause::Rebalance).unwrap_or(saved.cordoned) {
+            OnRebalance::Drain
+        } else {
+            OnRebalance::Ignore
+        },
+        maintenance_lead: if acted_on(Cause::Maintenance) == Some(true) { Duration::MAX } else { Duration::ZERO },
         ..policy.clone()
     };
     plan(&policy, &picture, now).saved.drain?.causes.first().copied()
@@ -132,7 +139,7 @@ async fn undrain_one(
         }
         now.condition
             .into_iter()
-            .filter(|shown| shown.reason == "Returning")
+            .filter(|shown| shown.reason == Condition::RETURNING)
             .for_each(|shown| progress.show(shown.message));
         sleep((began.elapsed() / 30).clamp(millis(100), seconds(2))).await;
     }

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
-use serde::{Deserialize, Serialize};
+
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Consul;
+use super::roll::{Known, Roll};
 use crate::execute::Services;
 use crate::k8s::Kubernetes;
 use crate::k8s::shared::CONSUL;
@@ -23,22 +24,11 @@ use crate::time::{Time, millis, seconds};
 
 const ENTRY: &str = "nodes";
 const ROUND: Duration = seconds(4);
-/// consul-k8s goes first, and a Node that is only being registered again comes back within this.
-const CONTROLLER_WAIT: Duration = seconds(10);
-/// A name that was ours longer ago than this may be another cluster's by now.
-const MEMORY: Duration = seconds(15 * 60);
 /// However large the fleet, its agents try for the Lease about four times a second in all.
 const TRY_SPACING: Duration = millis(500);
 const QUICKEST_TRIES: Duration = seconds(10);
 /// Keeps a round shorter than the Lease.
 const NODES_A_ROUND: usize = 32;
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Known {
-    at: Time,
-    nodes: BTreeSet<String>,
-}
 
 pub async fn run(services: Arc<Services>, instance: String) {
     let (kubernetes, Some(consul)) = (services.kubernetes.sharing(CONSUL), &services.consul) else { return };
@@ -65,51 +55,29 @@ pub async fn run(services: Arc<Services>, instance: String) {
 async fn recall(kubernetes: &Kubernetes) -> Result<BTreeSet<String>> {
     let known: Option<Known> =
         kubernetes.board().await?.entries.get(ENTRY).and_then(|text| serde_json::from_str(text).ok());
-    Ok(known.filter(|known| Time::now() < known.at + MEMORY).unwrap_or_default().nodes)
+    Ok(known.unwrap_or_default().still_ours(Time::now()))
 }
 
 async fn lead(kubernetes: &Kubernetes, consul: &Consul, instance: &str, mut lease: u64) -> Result<()> {
-    let (sender, names) = watch::channel(None::<BTreeMap<String, bool>>);
+    let (sender, _) = watch::channel(None::<BTreeMap<String, bool>>);
     let rounds = async {
-        let mut known = Known { at: Time::default(), nodes: recall(kubernetes).await? };
-        let mut missing_since: BTreeMap<String, Time> = BTreeMap::new();
+        let mut roll = Roll::new(recall(kubernetes).await?);
         loop {
-            let (now, before) = (Time::now(), known.nodes.clone());
-            sender.send_modify(|seen| {
-                let Some(seen) = seen else { return };
-                known.nodes.extend(seen.keys().cloned());
-                seen.retain(|_, exists| *exists);
-            });
-            if let Some(live) = &*names.borrow() {
-                missing_since.retain(|node, _| !live.contains_key(node));
-                known
-                    .nodes
-                    .iter()
-                    .filter(|node| !live.contains_key(*node))
-                    .for_each(|node| _ = missing_since.entry(node.clone()).or_insert(now));
-            }
-            let mut due: Vec<String> = missing_since
-                .iter()
-                .filter(|(_, since)| now >= **since + CONTROLLER_WAIT)
-                .map(|(node, _)| node.clone())
-                .collect();
+            let now = Time::now();
+            sender.send_modify(|seen| seen.iter_mut().for_each(|seen| roll.take_in(seen, now)));
+            let mut due = roll.due(now);
             fastrand::shuffle(&mut due);
             let attempts =
                 due.into_iter().take(NODES_A_ROUND).map(async |node| (clear(kubernetes, consul, &node).await, node));
             for (result, node) in
                 futures::stream::iter(attempts).buffer_unordered(NODES_A_ROUND / 2).collect::<Vec<_>>().await
             {
-                let is_forgotten = missing_since.get(&node).is_some_and(|since| now > *since + MEMORY);
                 if let Err(error) = &result {
                     tracing::warn!(node, error = format!("{error:#}"), "cannot clear a dead node out of Consul");
                 }
-                if result.is_ok() || is_forgotten {
-                    known.nodes.remove(&node);
-                    missing_since.remove(&node);
-                }
+                roll.attempted(&node, result.is_ok(), now);
             }
-            if known.nodes != before || now > known.at + MEMORY / 3 {
-                known.at = now;
+            if let Some(known) = roll.unsaved(now) {
                 kubernetes.post(json!({ENTRY: json!(known).to_string()}), None).await?;
             }
             let Some(renewed) = kubernetes.pass_lease(lease, Some(instance)).await? else { return Ok(()) };

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::raw::{Container, Raw, Taint};
 use crate::model::{
-    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Endpoints, Group, Kind, Node, Object, Owner, Pod,
-    PodId, Release, SAVED_VERSION, Saved, Selector, Service, Term, VolumeClaim, Wishes, Workload, WorkloadKind,
-    parse_switch,
+    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Endpoints, Group, Kind, Lasting, Node, Object,
+    Owner, Pod, PodId, Release, SAVED_VERSION, Saved, Selector, Service, Term, VolumeClaim, Wishes, Workload,
+    WorkloadKind, parse_switch,
 };
 use crate::names;
 use crate::notice::message::is_instance_id;
@@ -50,10 +50,9 @@ pub fn node(raw: Raw) -> Node {
     let (name, uid, version) = (raw.name(), raw.uid(), raw.version());
     let (labels, annotations) = (raw.metadata.labels.unwrap_or_default(), raw.metadata.annotations.unwrap_or_default());
     let mut reader = AnnotationReader { annotations: &annotations, mistakes: Vec::new() };
-    let saved = reader.read(names::SAVED_STATE, |text| match from_json::<Saved>(text)? {
-        saved if saved.version == SAVED_VERSION => Ok(saved),
-        // After a rollback, the drain is worked out anew, but the cordon and the label are still ours.
-        later => Ok(Saved { cordoned: later.cordoned, labelled: later.labelled, ..Saved::new(&later.instance) }),
+    let saved = reader.read(names::SAVED_STATE, |text| match from_json::<Lasting>(text)? {
+        lasting if lasting.version == SAVED_VERSION => from_json(text),
+        later => Ok(Saved::from(later)),
     });
     let relayed = annotations.iter().filter(|(name, _)| name.starts_with(names::RELAYED_PREFIX));
     let provider = raw.spec.provider_id;

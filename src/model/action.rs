@@ -144,6 +144,14 @@ impl CallKey {
         self.operation == "announce"
     }
 
+    pub fn is_members_read(&self) -> bool {
+        self.operation == "read_members"
+    }
+
+    pub fn is_needed_to_complete_hook(&self) -> bool {
+        matches!(self.operation, "complete_hook" | "read_hooks" | "read_lifecycle")
+    }
+
     pub fn change_targets(group: &Group) -> Self {
         Self { operation: "change_targets", object: group.0.clone() }
     }

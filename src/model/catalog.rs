@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Outcome, Pod};
-use crate::time::{Time, millis};
+use crate::time::{Time, millis, seconds};
 
 /// The most operations that every version of Consul takes in one transaction.
 pub const TRANSACTION: usize = 64;
+/// consul-k8s goes first, since it cleans up a pod's ACL tokens only if it deregisters the instance itself.
+pub const CONTROLLER_WAIT: Duration = seconds(10);
 /// An answer that takes longer than this has held the drain up.
 const PROMPT: Duration = millis(250);
 

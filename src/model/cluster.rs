@@ -62,6 +62,14 @@ pub struct Condition {
     pub message: String,
 }
 
+/// The reasons that the commands act on.
+impl Condition {
+    pub const WATCHING: &str = "Watching";
+    pub const BLOCKED: &str = "Blocked";
+    pub const DRAINED: &str = "Drained";
+    pub const RETURNING: &str = "Returning";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WorkloadKind {
     Deployment,

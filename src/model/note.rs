@@ -40,7 +40,7 @@ impl Note {
     }
 }
 
-/// The reason of the Kubernetes Event.
+/// The reason of the Kubernetes Event. Those from `BadAnnotation` on are warnings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Reason {
     NoticeReceived,

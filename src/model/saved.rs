@@ -49,6 +49,24 @@ pub struct Saved {
     pub rebooted_for: Option<Time>,
 }
 
+/// The fields of `Saved` that every version keeps. After a rollback the drain is worked out anew, but the cordon and the
+/// label are still ours.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lasting {
+    pub version: u32,
+    instance: String,
+    cordoned: bool,
+    labelled: bool,
+    was_included: bool,
+}
+
+impl From<Lasting> for Saved {
+    fn from(Lasting { instance, cordoned, labelled, was_included, .. }: Lasting) -> Self {
+        Self { cordoned, labelled, was_included, ..Self::new(&instance) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Heard {
     #[serde(flatten)]

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::metadata::date;
-use super::{Addressed, Cause, HookName, Maintenance, Notice, Source};
+use super::{Addressed, Cause, HookName, INTERRUPTION_WARNING, Maintenance, Notice, Source};
 use crate::time::{Time, seconds};
 
 /// EventBridge and SNS deliver no more than this; a real notice is about 1 KiB.
 const LARGEST: usize = 256 * 1024;
-const INTERRUPTION_WARNING: Duration = seconds(120);
+
 /// AWS Health often gives a retirement the same start and end.
 const SHORTEST_MAINTENANCE: Duration = seconds(2 * 3600);
 

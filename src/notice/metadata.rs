@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Cause, Maintenance, Notice, Source};
-use crate::time::{Time, seconds};
+use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
@@ -30,7 +30,7 @@ impl Topic {
             Self::Spot => {
                 let action: SpotAction = serde_json::from_str(body)?;
                 // The interruption is real even if its time is unreadable.
-                let deadline = date(&action.time).unwrap_or(now + seconds(120));
+                let deadline = date(&action.time).unwrap_or(now + super::INTERRUPTION_WARNING);
                 vec![notice(Cause::Spot, now.min(deadline)).due(deadline)]
             }
             Self::Lifecycle => match body.trim().to_ascii_lowercase().as_str() {
@@ -94,6 +94,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::time::seconds;
 
     fn causes(topic: Topic, body: &str) -> Vec<Cause> {
         topic.read(body, Time::default()).unwrap().iter().map(|notice| notice.cause).collect()

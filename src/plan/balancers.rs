@@ -41,6 +41,8 @@ pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Dra
     let crowd = findings(planner).map_or(1, |findings| findings.crowd.max(1));
     let reads = crowd.saturating_mul(groups.len() as u32);
     let poll = (CROWD_READ_SPACING * reads).clamp(QUICKEST_POLL, SLOWEST_POLL);
+    let spread = (CROWD_READ_SPACING / 2 * reads.saturating_sub(FREE_READS)).mul_f64(planner.picture.chance);
+    let poll = (reads <= FREE_READS || has_survey_made_room(planner, spread)).then_some(poll);
     let mut due: BTreeMap<Group, Vec<Target>> = BTreeMap::new();
     for departure in departures.iter_mut().filter(|departure| departure.pod.is_none()) {
         let wait = match departure.stage {
@@ -57,7 +59,6 @@ pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Dra
     let has_left = drain.leaving.is_some() && planner.plan.waits.len() == waits;
     drain.balancers_left = has_left.then(|| drain.balancers_left.unwrap_or(planner.now));
     if let Some(end) = drain.balancers_left.zip(drain.pods_gone).map(|(balancers, pods)| balancers.max(pods)) {
-        let spread = (CROWD_READ_SPACING / 2 * reads.saturating_sub(FREE_READS)).mul_f64(planner.picture.chance);
         confirm_again(planner, &groups, drain.hook_heard.map(|heard| heard.max(end)), spread);
     }
     has_left
@@ -65,6 +66,13 @@ pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Dra
 
 fn findings<'a>(planner: &Planner<'a>) -> Option<&'a Findings> {
     planner.picture.survey.as_ref().map(|(_, findings)| findings)
+}
+
+/// A crowd confirms after its survey. Beside it, the reads would overrun the account's limit and be stale at its end.
+fn has_survey_made_room(planner: &mut Planner<'_>, spread: Duration) -> bool {
+    findings(planner).is_none_or(|findings| {
+        findings.error.is_some() || findings.is_complete() && planner.reached(planner.picture.survey_heard + spread)
+    })
 }
 
 fn survey(planner: &mut Planner<'_>, drain: &mut Drain) {
@@ -165,7 +173,7 @@ fn name(departure: &Departure) -> String {
 
 /// The wait for a deregistration from `group`, which people know as `what`.
 pub fn leaving(planner: &Planner<'_>, group: &Group, what: &str) -> Wait {
-    match planner.call_of(&CallKey::change_targets(group)).and_then(|call| call.error.as_ref()) {
+    match planner.error_of(&CallKey::change_targets(group)) {
         Some(error) => Wait::new(WaitKind::Fault, format!("cannot leave {what}: {error}")),
         None => Wait::new(WaitKind::Balancer, format!("leaving {what}")),
     }
@@ -211,7 +219,13 @@ fn await_turn(
     wait
 }
 
-fn await_drained(planner: &mut Planner<'_>, departure: &Departure, drain: &Drain, poll: Duration) -> Option<Wait> {
+/// Without `poll`, the group is not to be read yet.
+fn await_drained(
+    planner: &mut Planner<'_>,
+    departure: &Departure,
+    drain: &Drain,
+    poll: Option<Duration>,
+) -> Option<Wait> {
     if departure.stage == Stage::Gone {
         let until = departure.since + if departure.network { planner.policy.nlb_hold } else { Duration::ZERO };
         let why = || format!("{} is behind a network balancer, held until {until}", name(departure));
@@ -223,15 +237,17 @@ fn await_drained(planner: &mut Planner<'_>, departure: &Departure, drain: &Drain
     let is_timed = departure.stage == Stage::Draining
         && !departure.group.is_classic()
         && (ends.is_some() || drain.surveyed.is_none());
-    let is_overdue = ends.is_some_and(|ends| planner.read(read.clone(), ends, "").is_ok());
-    if is_overdue || !is_timed && planner.reached(departure.since + poll) {
-        planner.every(poll, read.clone());
+    if let Some(poll) = poll {
+        let is_overdue = ends.is_some_and(|ends| planner.read(read.clone(), ends, "").is_ok());
+        if is_overdue || !is_timed && planner.reached(departure.since + poll) {
+            planner.every(poll, read.clone());
+        }
+        if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > departure.since) {
+            // The hook begins when the group's own balancers have drained.
+            let _ = planner.read(read.clone(), began, "");
+        }
     }
-    if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > departure.since) {
-        // The hook begins when the group's own balancers have drained.
-        let _ = planner.read(read.clone(), began, "");
-    }
-    Some(match (planner.call_of(&read.key()).and_then(|call| call.error.as_ref()), ends) {
+    Some(match (planner.error_of(&read.key()), ends) {
         (Some(error), _) => Wait::unknown(&departure.group.to_string(), Some(error)),
         (None, Some(ends)) if is_timed => {
             Wait::new(WaitKind::Balancer, format!("{} drains until {ends}", name(departure)))

@@ -28,7 +28,7 @@ impl<'a> Allowances<'a> {
         for subject in subjects {
             let id = &subject.pod.id;
             let in_flight = planner.call_of(&CallKey::change_pod(id)).is_some_and(|call| call.in_flight);
-            let refused = planner.picture.handled.get(&id.uid).and_then(|handled| handled.refused);
+            let refused = planner.refusal(subject.pod);
             for budget in &subject.budgets {
                 let allowance = allowances.0.entry(&budget.uid).or_default();
                 allowance.taken += u32::from(in_flight);
@@ -47,7 +47,7 @@ impl<'a> Allowances<'a> {
         may_probe: bool,
     ) -> Result<Option<u64>, Step> {
         let pod = subject.pod;
-        let refused = planner.picture.handled.get(&pod.id.uid).and_then(|handled| handled.refused);
+        let refused = planner.refusal(pod);
         let version = subject.budgets.first().map(|budget| budget.version);
         let is_unchanged = refused.is_some_and(|(at, then)| then == version && !planner.reached(at + RETRY_INTERVAL));
         let is_open = match subject.budgets.as_slice() {

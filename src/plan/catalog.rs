@@ -9,12 +9,11 @@ use super::app::{App, is_stopped, ready_endpoints};
 use super::subject::{Subject, services_of};
 use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::{
-    Action, CallKey, CatalogCall, CatalogChange, Drain, Entry, Node, Note, Outcome, Pod, Reason, TRANSACTION, counted,
+    Action, CONTROLLER_WAIT, CallKey, CatalogCall, CatalogChange, Drain, Entry, Node, Note, Outcome, Pod, Reason,
+    TRANSACTION, counted,
 };
 use crate::time::{Time, millis, seconds};
 
-/// consul-k8s cleans up a pod's ACL tokens only if it deregisters the instance itself.
-const CONTROLLER_WAIT: Duration = seconds(10);
 /// Pods that went this close together share a transaction.
 const BATCH_SPAN: Duration = seconds(3);
 const PASSING_WAIT: Duration = seconds(30);
@@ -23,9 +22,9 @@ const PATIENCE: Duration = seconds(10);
 const HEALTH_POLL: Duration = millis(500);
 const LISTING_POLL: Duration = seconds(10);
 
-/// What this plan has decided about pods' health, by UID. Other pods' health stays as it is.
+/// The pods, by UID, that this plan wants critical or passing. Other pods' health stays as it is.
 #[derive(Default)]
-pub struct Verdicts {
+pub struct WantedHealth {
     stopping: BTreeSet<String>,
     staying: BTreeSet<String>,
 }
@@ -45,7 +44,7 @@ fn buffer(planner: &Planner<'_>) -> Option<Duration> {
     planner.policy.consul_buffer.filter(|_| trouble(planner).is_none())
 }
 
-impl Verdicts {
+impl WantedHealth {
     pub fn stays_for_now(&mut self, pod: &Pod) {
         self.staying.insert(pod.id.uid.clone());
     }
@@ -267,7 +266,7 @@ pub fn undo(planner: &mut Planner<'_>, node: Option<&Node>) {
                 .collect(),
         );
     }
-    planner.wait(match planner.call_of(&CallKey::CATALOG).and_then(|call| call.error.as_ref()) {
+    planner.wait(match planner.error_of(&CallKey::CATALOG) {
         Some(error) => Wait::new(WaitKind::Fault, format!("cannot remove its Consul checks: {error}")),
         None => Wait::new(WaitKind::Consul, "removing its Consul checks"),
     });

@@ -173,7 +173,7 @@ pub fn undo(planner: &mut Planner<'_>, own_pods: &Seen<'_, Pod>) {
         }
         let restored = planner.call_of(&key).and_then(|call| call.answer.as_ref()).map(|answer| answer.asked);
         let restored = restored.max(planner.plan.saved.called_off).unwrap_or_default().max(planner.picture.since);
-        let refused = planner.picture.handled.get(&pod.id.uid).and_then(|handled| handled.refused);
+        let refused = planner.refusal(pod);
 
         let change = match pod.release.clone() {
             None => PodChange::Unmark,

@@ -49,26 +49,11 @@ pub fn keep_alive(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
     let is_over = membership.is_some() && member.is_none_or(Membership::is_past_hooks);
 
     let group = member.map(|member| &member.group).or(announced.first().map(|(hook, _)| &hook.group));
-    let listed = group.and_then(|group| match planner.read(Action::ReadHooks(group.clone()), heard, "the hooks") {
-        Ok(answer) => {
-            if let Outcome::Hooks(hooks) = &answer.outcome {
-                Some(hooks)
-            } else {
-                None
-            }
-        }
-        Err(_) => None,
-    });
-    let mut ours: BTreeMap<HookName, Option<&Hook>> = BTreeMap::new();
-    for (hook, _) in announced.iter().filter(|(hook, _)| planner.policy.hook_pattern.matches(&hook.name)) {
-        ours.insert((*hook).clone(), None);
-    }
-    for hook in listed.into_iter().flatten().filter(|hook| planner.policy.owns(hook)) {
-        ours.insert(HookName { group: group.cloned().unwrap_or_default(), name: hook.name.clone() }, Some(hook));
-    }
+    let listed = group.and_then(|group| hooks_of(planner, group, heard));
+    let mut ours = our_hooks(planner, &announced, group.zip(listed));
 
     let deadline = match listed {
-        Some(all) if all.is_empty() => end_of_own_deregistration(planner, group, heard),
+        Some([]) => end_of_own_deregistration(planner, group, heard),
         _ if ours.is_empty() => None,
         _ => {
             let timeout = ours.values().flatten().map(|hook| hook.global_timeout).min();
@@ -95,6 +80,25 @@ pub fn keep_alive(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
         }
     }
     hooks
+}
+
+fn hooks_of<'a>(planner: &mut Planner<'a>, group: &str, since: Time) -> Option<&'a [Hook]> {
+    let answer = planner.read(Action::ReadHooks(group.to_owned()), since, "the hooks").ok()?;
+    if let Outcome::Hooks(hooks) = &answer.outcome { Some(hooks) } else { None }
+}
+
+/// Each with its settings, unless only a message has named it.
+fn our_hooks<'a>(
+    planner: &Planner<'_>,
+    announced: &[(&HookName, Time)],
+    listed: Option<(&String, &'a [Hook])>,
+) -> BTreeMap<HookName, Option<&'a Hook>> {
+    let announced = announced.iter().filter(|(hook, _)| planner.policy.hook_pattern.matches(&hook.name));
+    let listed = listed.into_iter().flat_map(|(group, hooks)| {
+        let ours = hooks.iter().filter(|hook| planner.policy.owns(hook));
+        ours.map(|hook| (HookName { group: group.clone(), name: hook.name.clone() }, Some(hook)))
+    });
+    announced.map(|(hook, _)| ((*hook).clone(), None)).chain(listed).collect()
 }
 
 /// Quick once only the hook's start is awaited, and slower as that lasts: a fleet shares this API.
@@ -150,8 +154,7 @@ pub fn complete(planner: &mut Planner<'_>, hooks: &Hooks, drain: &Drain) -> bool
 
 /// The wait for a hook that a finished drain has not been able to complete.
 pub fn trouble(planner: &Planner<'_>) -> Option<String> {
-    let operations = ["complete_hook", "read_hooks", "read_lifecycle"];
     let is_held = notices::in_force(planner).any(|heard| heard.notice.cause.runs_hooks());
-    let calls = planner.picture.calls.iter().filter(|(key, _)| is_held && operations.contains(&key.operation));
+    let calls = planner.picture.calls.iter().filter(|(key, _)| is_held && key.is_needed_to_complete_hook());
     calls.filter_map(|(_, call)| call.error.clone()).next()
 }

@@ -102,7 +102,7 @@ pub fn await_closed(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &
         }
         Standing::Ours(_) => {
             drain.closed = None;
-            planner.wait(match planner.call_of(&CallKey::UPDATE_NODE).and_then(|call| call.error.as_ref()) {
+            planner.wait(match planner.error_of(&CallKey::UPDATE_NODE) {
                 Some(error) => Wait::new(WaitKind::Fault, format!("cannot cordon the node: {error}")),
                 None => Wait::new(WaitKind::Turn, "cordoning the node"),
             });

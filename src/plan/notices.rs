@@ -14,6 +14,8 @@ use crate::time::{Time, seconds};
 const ADVICE_LIFETIME: Duration = seconds(30 * 60);
 /// How long the Auto Scaling API may still say `InService` after it has sent a hook's message.
 const LIFECYCLE_LAG: Duration = seconds(5);
+/// No instance is still running this long after EC2 was to stop it.
+const OUTLIVED_AFTER: Duration = seconds(5 * 60);
 const WARM_POOL_POLL: Duration = seconds(30);
 /// The Node's watch and the pods' watch may report one drainer's cordon and eviction in either order.
 const WATCH_LAG: Duration = seconds(2);
@@ -164,6 +166,11 @@ pub fn is_void(planner: &mut Planner<'_>, notice: &Notice, offered: &BTreeMap<St
     }
     match (notice.cause, &notice.maintenance) {
         (Cause::WarmPool, _) => saved.left_warm_pool.is_some_and(|left| notice.issued <= left),
+        // Without IMDS the instance's latest start is not known, but an instance that was stopped has come back.
+        (Cause::Spot | Cause::CapacityReservation | Cause::Stopping, _) => {
+            let is_undated = notice.source == Source::Queue && planner.picture.instance.started.is_none();
+            is_undated && notice.deadline.is_some_and(|deadline| planner.reached(deadline + OUTLIVED_AFTER))
+        }
         (Cause::Rebalance, _) => {
             let is_draining = saved
                 .drain

@@ -17,7 +17,7 @@ const READ_SPACING: Duration = millis(400);
 const READING_LIFETIME: Duration = seconds(2);
 
 fn poll(planner: &mut Planner<'_>, group: &Group) {
-    let polled = planner.picture.calls.keys().filter(|key| key.operation == "read_members").count() as u32;
+    let polled = planner.picture.calls.keys().filter(|key| key.is_members_read()).count() as u32;
     planner.every(POLL.max(READ_SPACING * polled), Action::ReadMembers(group.clone()));
 }
 
@@ -74,11 +74,9 @@ impl Leaving {
         let (Some(last), Ok(context), false) = (subject.last_moment, &subject.context, subject.pod.has_pre_stop) else {
             return;
         };
-        for group in &context.groups {
-            // A network balancer's hold is longer than a spot notice, and a replacement is worth more than the hold.
-            if planner.reached(last - LEAD) {
-                let _ = self.await_group(planner, subject.pod, group);
-            }
+        // `LEAD` for a network balancer too: its hold is longer than a spot notice, and a replacement is worth more.
+        if !context.groups.is_empty() && planner.reached(last - LEAD) {
+            context.groups.iter().for_each(|group| drop(self.await_group(planner, subject.pod, group)));
         }
     }
 

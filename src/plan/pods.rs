@@ -32,7 +32,7 @@ pub fn drain<'a>(
     cast: &mut Cast<'a>,
     drain: &mut Drain,
     balancers_left: bool,
-) -> (bool, catalog::Verdicts) {
+) -> (bool, catalog::WantedHealth) {
     let Cast { subjects, apps } = cast;
     let all = subjects.len();
     subjects.retain(|subject| !give_up_if_stuck(planner, subject.pod, drain));
@@ -52,7 +52,7 @@ pub fn drain<'a>(
         is_current: own_pods.doubt.is_none(),
         allowances,
         leaving_groups: Default::default(),
-        verdicts: Default::default(),
+        health: Default::default(),
     };
     for subject in subjects.iter() {
         let mut app = subject.workload_uid().and_then(|uid| apps.get_mut(uid));
@@ -73,7 +73,7 @@ pub fn drain<'a>(
     let has_gone = is_empty && doubt.is_none();
     planner.plan.waits.extend(doubt);
     drain.pods_gone = is_empty.then(|| drain.pods_gone.unwrap_or(planner.now));
-    (has_gone, scene.verdicts)
+    (has_gone, scene.health)
 }
 
 fn is_stuck(planner: &mut Planner<'_>, pod: &Pod) -> bool {

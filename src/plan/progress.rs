@@ -95,18 +95,20 @@ pub fn condition(planner: &Planner<'_>, node: &Node) -> Condition {
     let plan = &planner.plan;
     let is_undoing = !plan.waits.is_empty() || node.saved.as_ref().is_some_and(Saved::has_changes);
     let (reason, message) = match &plan.saved.drain {
-        Some(drain) if drain.withdrawn.is_some() => ("Returning", format!("undoing a drain; {}", summary(&plan.waits))),
+        Some(drain) if drain.withdrawn.is_some() => {
+            (Condition::RETURNING, format!("undoing a drain; {}", summary(&plan.waits)))
+        }
         Some(drain) if plan.waits.is_empty() && !plan.response.leave_balancers => {
             ("Assisting", format!("{}: the pods have gone, but the node is still in its balancers", causes(drain)))
         }
         Some(drain) if plan.waits.is_empty() => {
             let hook = hook::trouble(planner).map(|error| format!("; cannot complete the hook: {error}"));
-            ("Drained", format!("{}: nothing needs this node{}", causes(drain), hook.unwrap_or_default()))
+            (Condition::DRAINED, format!("{}: nothing needs this node{}", causes(drain), hook.unwrap_or_default()))
         }
         Some(drain) => {
             let is_blocked = plan.waits.iter().any(|wait| wait.kind.is_blocker());
             let reason = if is_blocked {
-                "Blocked"
+                Condition::BLOCKED
             } else if plan.response.evict {
                 "Draining"
             } else {
@@ -115,11 +117,11 @@ pub fn condition(planner: &Planner<'_>, node: &Node) -> Condition {
             (reason, format!("{}: {}", causes(drain), summary(&plan.waits)))
         }
         None if plan.response.cordon => ("Cordoned", "cordoned on a rebalance recommendation".to_owned()),
-        None if is_undoing => ("Returning", format!("undoing a drain; {}", summary(&plan.waits))),
-        None => ("Watching", "no drain under way".to_owned()),
+        None if is_undoing => (Condition::RETURNING, format!("undoing a drain; {}", summary(&plan.waits))),
+        None => (Condition::WATCHING, "no drain under way".to_owned()),
     };
     Condition {
-        drained: reason == "Drained",
+        drained: reason == Condition::DRAINED,
         reason: reason.to_owned(),
         message: message.trim_end_matches("; ").to_owned(),
     }

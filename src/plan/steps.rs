@@ -33,7 +33,7 @@ pub struct Scene<'a> {
     pub is_current: bool,
     pub allowances: Allowances<'a>,
     pub leaving_groups: pod_targets::Leaving,
-    pub verdicts: catalog::Verdicts,
+    pub health: catalog::WantedHealth,
 }
 
 /// Asks for the pod's next call, if any, and returns what it waits for.
@@ -50,7 +50,7 @@ pub fn advance<'a>(
     if !pod.is_running() || is_stopped(planner, pod) {
         return stopping;
     }
-    scene.verdicts.stop_if_late(planner, subject);
+    scene.health.stop_if_late(planner, subject);
     if subject.last_moment.is_some_and(|last| planner.reached(last)) {
         return planner
             .call(delete)
@@ -60,7 +60,7 @@ pub fn advance<'a>(
 
     let key = CallKey::change_pod(&pod.id);
     // A probe of a closed budget does not make the pod any less blocked.
-    let under_way = match planner.picture.handled.get(&pod.id.uid).and_then(|handled| handled.refused) {
+    let under_way = match planner.refusal(pod) {
         Some(_) => Wait::new(WaitKind::Budget, budgets::describe(&subject.budgets)),
         None => Wait::new(WaitKind::Turn, "being moved"),
     };
@@ -80,7 +80,7 @@ pub fn advance<'a>(
             (pod.release.clone().map(PodChange::Restore), wait)
         }
         Step::Wait(wait) => {
-            scene.verdicts.stays_for_now(pod);
+            scene.health.stays_for_now(pod);
             scene.leaving_groups.stays_for_now(pod);
             (pod.mark.map(|_| PodChange::Unmark), wait)
         }
@@ -166,7 +166,7 @@ fn clear_to_evict<'a>(
     {
         app.clear(planner, pod, need, short)?;
     }
-    let quiet = scene.verdicts.await_quiet(planner, pod);
+    let quiet = scene.health.await_quiet(planner, pod);
     scene.leaving_groups.await_drained(planner, pod, &context.groups).and(quiet).map_err(Step::Hold)?;
     Ok(budget)
 }

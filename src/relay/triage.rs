@@ -12,7 +12,7 @@ const LONG_DEAD: Duration = seconds(10 * 60);
 
 /// What has been found out about the instance so far.
 #[derive(Default)]
-pub struct Findings {
+pub struct Known {
     pub node: Option<Node>,
     /// When every Node was last searched for its provider id.
     pub searched: Option<Time>,
@@ -38,7 +38,7 @@ pub enum Verdict {
 }
 
 /// `is_own` is for a notice that this agent is already acting on.
-pub fn triage(notice: &Notice, is_own: bool, found: &Findings, now: Time) -> Verdict {
+pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdict {
     let is_hook = notice.hook.is_some() && !is_own;
     if let Some(node) = &found.node {
         let is_dead = is_hook && node.not_ready_since.is_some_and(|since| now >= since + LONG_DEAD);
@@ -77,8 +77,7 @@ mod tests {
     #[test]
     fn release_needs_a_search_made_after_the_wait() {
         let late = Time::default() + JOIN_WAIT;
-        let mut found =
-            Findings { node: None, searched: Some(Time::default()), held: Some(true), of_cluster: Some(true) };
+        let mut found = Known { node: None, searched: Some(Time::default()), held: Some(true), of_cluster: Some(true) };
         assert_eq!(triage(&hook(), false, &found, Time::default()), Verdict::Wait { heartbeat: true });
         assert_eq!(triage(&hook(), false, &found, late), Verdict::Search);
         found.searched = Some(late);
@@ -90,7 +89,7 @@ mod tests {
     #[test]
     fn a_node_that_has_only_just_failed_is_not_released() {
         let node = Node { name: "a".into(), not_ready_since: Some(Time::default()), ..Node::default() };
-        let found = Findings { node: Some(node), held: Some(true), ..Findings::default() };
+        let found = Known { node: Some(node), held: Some(true), ..Known::default() };
         assert_eq!(triage(&hook(), false, &found, Time::default() + seconds(60)), Verdict::Deliver("a".into()));
         assert_eq!(triage(&hook(), false, &found, Time::default() + LONG_DEAD), Verdict::Release);
     }

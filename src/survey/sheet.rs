@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Findings, Found, Group, Health, Holds, Listed, Member, Target, is_default};
+use crate::model::{Findings, Found, Group, Health, Holds, Instance, Listed, Member, Target, is_default};
+use crate::policy::Policy;
 use crate::time::{Time, backoff, millis, seconds};
 
 pub const VERSION: u32 = 1;
@@ -16,8 +17,6 @@ pub const VERSION: u32 = 1;
 const READS: Pace = Pace { spacing: millis(200), burst: 20 };
 /// Just under the account's 4 deregistrations a second, and half of its burst of 20.
 const TURNS: Pace = Pace { spacing: millis(270), burst: 10 };
-/// A turn is a deregistration and a later confirmation. While turns queue, reads are this much further apart.
-const GIVING_WAY: Duration = millis(100);
 /// Keeps the ConfigMap under 1 MiB beside 3,000 groups. Clients past it wait for those ahead.
 const MOST_SEATS: usize = 6000;
 const MOST_CLIENTS: usize = 500;
@@ -46,7 +45,16 @@ pub struct Scope {
     pub named: Vec<String>,
 }
 
+/// How long it takes to read that many groups.
+pub fn pass_time(candidates: usize) -> Duration {
+    READS.spacing * candidates as u32
+}
+
 impl Scope {
+    pub fn of(instance: &Instance, policy: &Policy) -> Self {
+        Self { vpc: instance.vpc.clone(), named: policy.target_groups.clone() }
+    }
+
     pub fn covers(&self, listed: &Listed) -> bool {
         if self.named.is_empty() {
             listed.holds == Holds::Instances && (self.vpc.is_none() || listed.vpc == self.vpc)
@@ -94,7 +102,7 @@ pub struct Sheet {
     turns_booked: Time,
     error: Option<String>,
     #[serde(skip)]
-    failures: BTreeMap<Step, (u32, Time)>,
+    failures: BTreeMap<Read, (u32, Time)>,
     #[serde(skip)]
     throttles: u32,
 }
@@ -133,7 +141,7 @@ struct Row {
 struct Seat(String, Target, Option<Time>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
+pub enum Read {
     List { classic: bool },
     Members(Group),
     Delay(Group),
@@ -160,8 +168,9 @@ impl Sheet {
         if group.is_classic() { &group.0 } else { group.0.strip_prefix(&self.prefix).unwrap_or(&group.0) }
     }
 
-    pub fn candidates(&self) -> usize {
-        self.rows.len()
+    /// For where IMDS cannot be asked.
+    pub fn vpc(&self) -> Option<String> {
+        self.scope.vpc.clone()
     }
 
     /// The longest deregistration delay among the groups known to hold this cluster's nodes.
@@ -192,29 +201,27 @@ impl Sheet {
         self.clients.len() > before
     }
 
-    /// The steps that the pace allows now, at most `most` of them.
-    pub fn next_steps(&mut self, most: usize, now: Time) -> Vec<Step> {
-        let mut steps = Vec::new();
-        while steps.len() < most && self.reads_booked + READS.spacing <= now {
+    /// The reads that the pace allows now, at most `most` of them.
+    pub fn next_reads(&mut self, most: usize, now: Time) -> Vec<Read> {
+        let mut reads = Vec::new();
+        while reads.len() < most && self.reads_booked + READS.spacing <= now {
             let is_free =
-                |step: &Step| !steps.contains(step) && self.failures.get(step).is_none_or(|(_, retry)| *retry <= now);
-            let (urgent, oldest) = (|| self.known_steps().find(is_free), || self.remaining_steps().find(is_free));
+                |read: &Read| !reads.contains(read) && self.failures.get(read).is_none_or(|(_, retry)| *retry <= now);
+            let (urgent, oldest) = (|| self.known_reads().find(is_free), || self.remaining_reads().find(is_free));
             let is_oldests_turn = self.count % OLDEST_SHARE == OLDEST_SHARE - 1;
-            let Some(step) = (if is_oldests_turn { oldest().or_else(urgent) } else { urgent().or_else(oldest) }) else {
+            let Some(read) = (if is_oldests_turn { oldest().or_else(urgent) } else { urgent().or_else(oldest) }) else {
                 break;
             };
             self.count += 1;
             READS.book(&mut self.reads_booked, now);
-            if self.turns_booked > now {
-                self.reads_booked = self.reads_booked + GIVING_WAY;
-            }
-            steps.push(step);
+
+            reads.push(read);
         }
-        steps
+        reads
     }
 
     /// The groups that some client is likely to be in and has not had read, and then their delays.
-    fn known_steps(&self) -> impl Iterator<Item = Step> {
+    fn known_reads(&self) -> impl Iterator<Item = Read> {
         let newest = self.clients.values().map(|client| client.joined).max();
         let attached: BTreeSet<&str> =
             self.clients.values().flat_map(|client| &client.want.attached).map(|group| self.row_name(group)).collect();
@@ -222,11 +229,11 @@ impl Sheet {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| Some(row.read) <= newest && (row.known || is_attached(row))).collect();
         rows.sort_by_key(|row| (!is_attached(row), row.read));
-        rows.into_iter().map(|row| Step::Members(self.group(row))).chain(self.delay_steps(newest))
+        rows.into_iter().map(|row| Read::Members(self.group(row))).chain(self.delay_reads(newest))
     }
 
     /// Everything else that some client lacks. What was read longest ago is what the oldest client lacks.
-    fn remaining_steps(&self) -> impl Iterator<Item = Step> {
+    fn remaining_reads(&self) -> impl Iterator<Item = Read> {
         let newest = self.clients.values().map(|client| client.joined).max();
         let mut rows: Vec<&Row> = self.rows.iter().filter(|row| Some(row.read) <= newest).collect();
         rows.sort_by_key(|row| row.read);
@@ -235,14 +242,14 @@ impl Sheet {
             self.clients.values().map(|client| client.joined).filter(|joined| *joined >= stalest).min().or(newest);
         let lists = [false, true].into_iter().filter(move |classic| Some(self.listed[usize::from(*classic)]) <= oldest);
 
-        let members = rows.into_iter().map(|row| Step::Members(self.group(row)));
-        lists.map(|classic| Step::List { classic }).chain(self.delay_steps(oldest)).chain(members)
+        let members = rows.into_iter().map(|row| Read::Members(self.group(row)));
+        lists.map(|classic| Read::List { classic }).chain(self.delay_reads(oldest)).chain(members)
     }
 
     /// The delays lacked by clients that had joined by that count.
-    fn delay_steps(&self, joined_by: Option<u64>) -> impl Iterator<Item = Step> {
+    fn delay_reads(&self, joined_by: Option<u64>) -> impl Iterator<Item = Read> {
         let is_lacked = move |row: &&Row| self.lacking_delay(row).any(|(_, joined)| Some(joined) <= joined_by);
-        self.rows.iter().filter(is_lacked).map(|row| Step::Delay(self.group(row)))
+        self.rows.iter().filter(is_lacked).map(|row| Read::Delay(self.group(row)))
     }
 
     /// The clients in this group that have not had its delay read, and when each joined.
@@ -251,34 +258,34 @@ impl Sheet {
         clients.filter(|(_, joined)| row.delay_read <= *joined)
     }
 
-    /// Takes in a step's result, and returns whether it is news to a client. `cluster` holds its nodes' instances, if known.
-    pub fn record(&mut self, step: Step, reading: Reading, cluster: &BTreeSet<String>, now: Time, chance: f64) -> bool {
-        let position = match &step {
-            Step::Members(group) | Step::Delay(group) => {
+    /// Takes in a read's result, and returns whether it is news to a client. `cluster` holds its nodes' instances, if known.
+    pub fn record(&mut self, read: Read, reading: Reading, cluster: &BTreeSet<String>, now: Time, chance: f64) -> bool {
+        let position = match &read {
+            Read::Members(group) | Read::Delay(group) => {
                 self.rows.iter().position(|row| row.group == self.row_name(group))
             }
-            Step::List { .. } => None,
+            Read::List { .. } => None,
         };
         self.throttles = if matches!(reading, Reading::Throttled) { self.throttles + 1 } else { 0 };
-        let is_news = match (&step, reading, position) {
+        let is_news = match (&read, reading, position) {
             (_, Reading::Throttled, _) => {
                 self.reads_booked = self.reads_booked.max(now + backoff(self.throttles + 2, seconds(5), chance));
                 return false;
             }
             // Without the delay, a client polls its target instead.
-            (Step::Delay(_), reading, Some(index)) => {
+            (Read::Delay(_), reading, Some(index)) => {
                 let row = &mut self.rows[index];
                 row.delay_read = self.count;
                 row.delay_seconds = if let Reading::Delay(delay) = reading { Some(delay.as_secs()) } else { None };
                 true
             }
             (_, Reading::Failed(error), _) => {
-                let (failures, retry) = self.failures.entry(step).or_default();
+                let (failures, retry) = self.failures.entry(read).or_default();
                 *failures += 1;
                 *retry = now + backoff(*failures + 2, seconds(10), chance);
                 return self.error.replace(error).is_none();
             }
-            (Step::List { classic }, Reading::Listed(listed, calls), _) => {
+            (Read::List { classic }, Reading::Listed(listed, calls), _) => {
                 self.reads_booked = self.reads_booked + READS.spacing * calls.saturating_sub(1);
                 self.relist(*classic, &listed);
                 false
@@ -286,7 +293,7 @@ impl Sheet {
             (_, Reading::Members(members), Some(index)) => self.seat(index, &members, cluster, now),
             _ => false,
         };
-        self.failures.remove(&step);
+        self.failures.remove(&read);
         if self.failures.is_empty() {
             self.error = None;
         }
@@ -310,7 +317,7 @@ impl Sheet {
         self.listed[usize::from(classic)] = self.count;
         let groups: BTreeSet<&Group> = listed.iter().map(|listed| &listed.group).collect();
         self.failures.retain(
-            |step, _| !matches!(step, Step::Members(group) if group.is_classic() == classic && !groups.contains(group)),
+            |read, _| !matches!(read, Read::Members(group) if group.is_classic() == classic && !groups.contains(group)),
         );
     }
 

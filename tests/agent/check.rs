@@ -91,3 +91,13 @@ async fn mistaken_names_and_unreachable_services_are_found() {
     world.set_api_reachable(false);
     assert_finds(&world, &node, &[], 1, &["Kubernetes failed: no answer"]).await;
 }
+
+#[tokio::test]
+async fn an_agent_that_may_not_read_the_shared_config_map_still_ends_its_checks_and_says_so() {
+    let (mut world, node) = one_node().await;
+    world.withhold_verb("configmaps", Some("get")).await;
+    world.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lastcall-survey"}})).await;
+    let agent = world.agent(&node, &[]).await;
+    agent.says("start-up checks are done").await;
+    assert!(agent.lines("RBAC").iter().any(|line| line.to_string().contains("configmaps")), "{:?}", agent.log());
+}

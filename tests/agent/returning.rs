@@ -206,3 +206,28 @@ async fn an_exclusion_label_of_false_is_true_for_as_long_as_the_drain_lasts() {
     world.waits_for(&node, "Watching").await;
     assert_eq!(world.node(&node).await["metadata"]["labels"][EXCLUSION], "false");
 }
+
+#[tokio::test]
+async fn without_imds_an_instance_that_outlives_its_stop_comes_back() {
+    let (world, node) = one_node().await;
+    world.aws.account().instance(&node.id).imds_unreachable = true;
+    let agent = world.agent(&node, &["--queue-url", &world.aws.queue_url(), "--node-name", &node.node]).await;
+    let mut stop =
+        event("EC2 Instance State-change Notification", json!({"instance-id": node.id, "state": "stopping"}));
+    stop["time"] = json!(timestamp(-5 * 60 + 40));
+    world.aws.account().queue.send(stop);
+    agent.says("cordoned the node").await;
+    agent.says("uncordoned the node").await;
+    world.back_in_service(&node).await;
+}
+
+#[tokio::test]
+async fn undrain_leaves_alone_a_drain_for_maintenance_under_a_long_lead() {
+    let (world, node) = one_node().await;
+    schedule(&world, &node, "active", &timestamp(90 * 60));
+    let agent = world.agent(&node, &["--maintenance-lead", "2h"]).await;
+    world.drained(&node).await;
+    let run = world.lastcall(&["undrain", &node.node]).await;
+    assert!(run.code == 1 && run.stdout.contains("maintenance notice is still in force"), "{run:?}");
+    assert_eq!(agent.lines("cordoned the node").len(), 1);
+}

@@ -42,3 +42,15 @@ async fn a_stored_drain_that_has_been_blocked_for_a_quarter_of_an_hour_raises_a_
     world.back_in_service(&node).await;
     assert!(world.balancer("web").is_registered(&node.id, 30080));
 }
+
+#[tokio::test]
+async fn the_cordon_and_label_of_a_later_version_are_undone_after_a_rollback() {
+    let (world, node) = one_node().await;
+    let mut later = state(&node.id, &timestamp(0));
+    (later["version"], later["wasIncluded"], later["drain"]["causes"]) = (json!(2), json!(true), json!(["meteor"]));
+    let metadata = json!({"annotations": {"lastcall/state": later.to_string()}, "labels": {EXCLUSION: "true"}});
+    world.patch_node(&node, json!({"metadata": metadata, "spec": {"unschedulable": true}})).await;
+    let _agent = world.agent(&node, &[]).await;
+    until("it is uncordoned", async || !world.is_cordoned(&node).await).await;
+    assert_eq!(world.node(&node).await["metadata"]["labels"][EXCLUSION], "false");
+}

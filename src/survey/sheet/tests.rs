@@ -17,7 +17,7 @@ struct Account {
     sheet: Sheet,
     wants: BTreeMap<String, Want>,
     now: Time,
-    steps: Vec<Step>,
+    steps: Vec<Read>,
 }
 
 impl Account {
@@ -32,10 +32,10 @@ impl Account {
 
     fn tick(&mut self) {
         self.sheet.admit(&self.wants, self.now);
-        for step in self.sheet.next_steps(8, self.now) {
+        for step in self.sheet.next_reads(8, self.now) {
             let reading = match &step {
-                Step::List { classic: true } => Reading::Listed(Vec::new(), 1),
-                Step::List { .. } => {
+                Read::List { classic: true } => Reading::Listed(Vec::new(), 1),
+                Read::List { .. } => {
                     let listed = (0..self.groups).map(|index| Listed {
                         group: group(index),
                         vpc: None,
@@ -44,8 +44,8 @@ impl Account {
                     });
                     Reading::Listed(listed.collect(), 1)
                 }
-                Step::Delay(_) => Reading::Delay(seconds(300)),
-                Step::Members(read) => {
+                Read::Delay(_) => Reading::Delay(seconds(300)),
+                Read::Members(read) => {
                     let members = self.wants.keys().filter(|_| *read < group(self.holding));
                     let target = |id: &String| Target { id: id.clone(), port: Some(31000), ..Target::default() };
                     Reading::Members(members.map(|id| Member { target: target(id), health: Health::Serving }).collect())
@@ -76,9 +76,9 @@ fn a_latecomer_has_every_group_read_again_with_the_known_ones_first() {
     account.steps.clear();
     account.join(1);
     account.serve(1);
-    let read: Vec<_> = account.steps.iter().filter(|step| matches!(step, Step::Members(_))).cloned().collect();
+    let read: Vec<_> = account.steps.iter().filter(|step| matches!(step, Read::Members(_))).cloned().collect();
     assert_eq!(read.len(), 100);
-    assert_eq!(read[..3], [0, 1, 2].map(|index| Step::Members(group(index))));
+    assert_eq!(read[..3], [0, 1, 2].map(|index| Read::Members(group(index))));
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lastcall::model::{
-    Amount, Budget, Filter, Kind, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange, PodId, Query, Selector,
-    VolumeClaim, Workload, WorkloadKind,
+    Amount, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange, PodId,
+    Query, Selector, Service, VolumeClaim, Workload, WorkloadKind,
 };
 use lastcall::names;
 use lastcall::time::{Time, millis, seconds};
 
-use super::scenario::{AppKind, AppSpec, Scenario};
+use super::scenario::{AppKind, AppSpec, Exposure, Scenario};
 
 /// How long the scheduler may go on binding pods to a cordoned node.
 const SCHEDULER_LAG: u64 = 800;
@@ -39,6 +39,7 @@ pub struct Machine {
 pub struct Cluster {
     pub apps: Vec<AppSpec>,
     pub pods: Vec<Running>,
+    lookalikes: Vec<Arc<Pod>>,
     /// The last is the spare.
     pub machines: Vec<Machine>,
     pub version: u64,
@@ -50,6 +51,23 @@ pub struct Cluster {
 
 fn selector(app: usize) -> Selector {
     Selector::equal([("app".to_owned(), app.to_string())])
+}
+
+fn labels(app: usize, role: &str) -> Arc<Labels> {
+    let pairs = [("app", &*app.to_string()), ("role", role), (names::HASH_LABEL, "hash")];
+    Arc::new(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into())
+}
+
+fn lookalike(app: usize) -> Arc<Pod> {
+    let name = format!("{app}-worker");
+    Arc::new(Pod {
+        labels: labels(app, "worker"),
+        controller: Some(Owner { kind: "ReplicaSet".into(), name: format!("{name}-hash") }),
+        node: Some("elsewhere".into()),
+        ready_since: Some(time(0)),
+        id: PodId { namespace: "apps".into(), uid: name.clone(), name },
+        ..Pod::default()
+    })
 }
 
 impl Cluster {
@@ -68,6 +86,7 @@ impl Cluster {
         let mut cluster = Self {
             apps: scenario.apps.clone(),
             pods: Vec::new(),
+            lookalikes: (0..scenario.apps.len()).filter(|app| scenario.apps[*app].lookalike).map(lookalike).collect(),
             machines: (0..=scenario.nodes).map(machine).collect(),
             version: 1,
             budgets: vec![(0, 0); scenario.apps.len()],
@@ -113,14 +132,12 @@ impl Cluster {
         let (spec, name) = (&self.apps[app], format!("{app}-{}", self.version));
         let facts = Pod {
             version: self.version,
-            labels: Arc::new(
-                [("app".to_owned(), app.to_string()), (names::HASH_LABEL.to_owned(), "hash".to_owned())].into(),
-            ),
+            labels: labels(app, "server"),
             controller: self.controller(app),
             created: time(now),
             pending: true,
             grace: millis(spec.grace),
-            host_ports: if spec.host_port { vec![80] } else { Vec::new() },
+            host_ports: if spec.exposure == Exposure::HostPort { vec![80] } else { Vec::new() },
             claims: Vec::from_iter(spec.volume.then(|| VolumeClaim { name: name.clone(), shared: true })),
             id: PodId { namespace: "apps".into(), uid: name.clone(), name },
             ..Pod::default()
@@ -144,11 +161,13 @@ impl Cluster {
         self.edit(index).terminating.get_or_insert(time(now + grace));
     }
 
+    fn serving(&self, app: usize) -> impl Iterator<Item = &Pod> {
+        let of_app = self.pods.iter().filter(move |pod| pod.app == app).map(|pod| &*pod.facts);
+        of_app.filter(|pod| pod.is_running() && pod.ready_since.is_some())
+    }
+
     pub fn ready(&self, app: usize) -> u32 {
-        self.pods
-            .iter()
-            .filter(|pod| pod.app == app && pod.facts.is_running() && pod.facts.ready_since.is_some())
-            .count() as u32
+        self.serving(app).count() as u32
     }
 
     pub fn on(&self, node: usize) -> impl Iterator<Item = &Running> {
@@ -301,7 +320,28 @@ impl Cluster {
                 one(self.machines[name.parse::<usize>().unwrap()].facts.clone().into())
             }
             (Kind::Pod, Filter::OnNode(node)) => pods(&|pod| pod.node.as_ref() == Some(node)),
-            (Kind::Pod, Filter::Labelled(selector)) => pods(&|pod| selector.matches(&pod.labels)),
+            (Kind::Pod, Filter::Labelled(selector)) => {
+                let mut all: BTreeMap<_, _> = pods(&|pod| selector.matches(&pod.labels));
+                let lookalikes = self.lookalikes.iter().filter(|pod| selector.matches(&pod.labels));
+                all.extend(lookalikes.map(|pod| (pod.id.uid.clone(), Object::Pod(pod.clone()))));
+                all
+            }
+            (Kind::Service, Filter::Selecting(labels)) => {
+                let app: usize = labels["app"].parse().unwrap();
+                let local_ports = match self.apps[app].exposure {
+                    Exposure::Service => Vec::new(),
+                    Exposure::LocalService => vec![80],
+                    Exposure::None | Exposure::HostPort => return BTreeMap::new(),
+                };
+                let mut selector = selector(app);
+                selector.0.extend(Selector::equal([("role".to_owned(), "server".to_owned())]).0);
+                one(Service { name: app.to_string(), selector: Some(selector), local_ports }.into())
+            }
+            (Kind::Endpoints, Filter::Labelled(service)) => {
+                let app = service.0[0].values.first().unwrap().parse().unwrap();
+                let ready = self.serving(app).map(|pod| (pod.id.uid.clone(), pod.node.clone().unwrap()));
+                one(Endpoints { ready: ready.collect() }.into())
+            }
             (Kind::Workload(kind), Filter::Named(name)) => one(self.workload(kind, name.parse().unwrap()).into()),
             (Kind::Budget, Filter::Selecting(labels)) => {
                 let app: usize = labels["app"].parse().unwrap();

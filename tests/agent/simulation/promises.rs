@@ -10,6 +10,8 @@ use super::scenario::{AppKind, Fault, Service, Warning};
 
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
+/// How long a crowd may spread its confirmations over, twice.
+const CROWD_LAG: u64 = 25_000;
 const MOST_PLANS: u32 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,6 +113,14 @@ impl Judge {
                 GoodNeighbour,
                 "deregistered {targets:?}"
             ),
+            Action::ReadMembers(_) if world.scenario.crowded && world.scenario.faults.is_empty() => {
+                let is_confirming = out_of_balancers(world, node).is_some() && world.instances[node].surveys == 1;
+                require!(
+                    !is_confirming || now >= world.instances[node].surveyed,
+                    GoodNeighbour,
+                    "node {node} confirmed at {now}, beside a crowd's survey"
+                );
+            }
             Action::ChangePod(id, change) => {
                 let Some(pod) = world.cluster.pods.iter().find(|pod| pod.facts.id == *id && pod.facts.is_running())
                 else {
@@ -148,7 +158,7 @@ impl Judge {
         let is_lagging = world.scenario.faults.iter().any(|fault| matches!(fault, Fault::StaleWatches { .. }));
         let is_news = pod.facts.ready_since > Some(time(if is_lagging { 0 } else { now.saturating_sub(200) }));
         require!(
-            !spec.host_port || is_drained || is_withdrawn || is_news,
+            !spec.takes_traffic() || is_drained || is_withdrawn || is_news,
             NeverEarly,
             "{id} still took traffic at {now}"
         );
@@ -188,7 +198,8 @@ impl Judge {
                     .zip(out_of_balancers(world, node))
                     .map(|(free, out)| out.max(*free).max(begins).max(settled).max(instance.surveyed));
                 require!(
-                    !is_calm || due.is_none_or(|due| now <= due + 1000),
+                    !is_calm
+                        || due.is_none_or(|due| now <= due + if world.scenario.crowded { CROWD_LAG } else { 1000 }),
                     NeverLate,
                     "node {node} was free at {due:?} and still held at {now}"
                 );
@@ -208,15 +219,15 @@ impl Judge {
                 let is_free = spec.replicas == 1
                     && !matches!(spec.kind, AppKind::Deployment { max_surge: 1.. })
                     && spec.max_unavailable.is_none()
-                    && !spec.host_port;
+                    && !spec.takes_traffic();
                 require!(
                     !is_free || !only_outage_is(world, Service::Balancers) || now <= noticed + 3000,
                     OneFaultStopsOneThing,
                     "{id} waited for AWS"
                 );
             }
-            let has_no_hold =
-                only_outage_is(world, Service::Kubernetes) && world.cluster.apps.iter().all(|spec| !spec.host_port);
+            let has_no_hold = only_outage_is(world, Service::Kubernetes)
+                && world.cluster.apps.iter().all(|spec| !spec.takes_traffic());
             require!(
                 !has_no_hold || now <= noticed + 15_000 || out_of_balancers(world, node).is_some(),
                 OneFaultStopsOneThing,

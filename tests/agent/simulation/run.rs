@@ -47,6 +47,7 @@ pub struct Ec2 {
     pub completed: Option<u64>,
     pub reclaimed: Option<u64>,
     pub surveyed: u64,
+    pub surveys: u32,
     /// When it was deregistered, by balancer and port.
     pub deregistered: BTreeMap<(usize, i32), u64>,
 }
@@ -294,10 +295,14 @@ impl<'s> World<'s> {
         let findings = Findings {
             targets: self.scenario.balancers.iter().enumerate().flat_map(found).collect(),
             unread: Some(0),
-            crowd: 1,
+            crowd: if self.scenario.crowded { 40 } else { 1 },
             error: None,
         };
-        self.instances[node].surveyed = self.now + self.random.u64(50..1500);
+        // The known groups come first, and the rest of the pass may outlast their delays.
+        let known = self.now + self.random.u64(50..1500);
+        self.deliver(known, node, Observation::Surveyed(asked, Findings { unread: Some(1), ..findings.clone() }));
+        self.instances[node].surveyed = known + self.random.u64(0..2) * self.random.u64(0..20_000);
+        self.instances[node].surveys += 1;
         self.deliver(self.instances[node].surveyed, node, Observation::Surveyed(asked, findings));
     }
 

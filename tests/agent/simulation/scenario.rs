@@ -14,6 +14,8 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// A node that an administrator has cordoned.
     pub cordoned: Option<usize>,
+    /// So many other nodes are leaving that the account's rate limit is shared out.
+    pub crowded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -24,7 +26,9 @@ pub struct AppSpec {
     pub start: u64,
     pub stop: u64,
     pub grace: u64,
-    pub host_port: bool,
+    pub exposure: Exposure,
+    /// A ready pod of another workload has its labels.
+    pub lookalike: bool,
     pub volume: bool,
 }
 
@@ -33,6 +37,15 @@ pub enum AppKind {
     Deployment { max_surge: u32 },
     StatefulSet,
     BarePod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exposure {
+    None,
+    Service,
+    /// With `externalTrafficPolicy: Local`.
+    LocalService,
+    HostPort,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,6 +122,7 @@ impl Scenario {
             balancers: (0..random.usize(0..=2)).map(|_| random.u64(0..30) * 1000).collect(),
             faults: (0..random.usize(0..=3)).map(|_| Fault::random(random, nodes)).collect(),
             cordoned: (random.usize(0..5) == 0).then_some(0),
+            crowded: random.usize(0..6) == 0,
         }
     }
 
@@ -128,6 +142,7 @@ impl Scenario {
                 .filter(|index| self.apps[*index].replicas > 1)
                 .map(|index| changed(&|simpler| simpler.apps[index].replicas -= 1)),
         );
+        all.extend(self.crowded.then(|| changed(&|simpler| simpler.crowded = false)));
         all.extend(self.cordoned.map(|_| changed(&|simpler| simpler.cordoned = None)));
         all
     }
@@ -138,6 +153,10 @@ impl Scenario {
 }
 
 impl AppSpec {
+    pub fn takes_traffic(&self) -> bool {
+        matches!(self.exposure, Exposure::HostPort | Exposure::LocalService)
+    }
+
     fn random(random: &mut fastrand::Rng) -> Self {
         let deployment = AppKind::Deployment { max_surge: random.u32(1..=2) };
         let kind = [
@@ -155,7 +174,10 @@ impl AppSpec {
             start: random.u64(100..6000),
             stop: random.u64(0..4000),
             grace: [1, 30, 30, 3600][random.usize(0..4)] * 1000,
-            host_port: random.usize(0..6) == 0,
+            exposure: [Exposure::HostPort, Exposure::LocalService, Exposure::Service, Exposure::Service]
+                .get(random.usize(0..8))
+                .map_or(Exposure::None, |exposure| *exposure),
+            lookalike: random.usize(0..4) == 0,
             volume: kind == AppKind::StatefulSet && random.bool(),
         }
     }

@@ -135,18 +135,16 @@ impl World {
         self.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": self.account.1}})).await;
         for kind in ["Role", "ClusterRole"] {
             let mut rules = shipped_rules(kind);
-            if let Some(mut rest) = rules
-                .iter()
-                .find(|rule| verb.is_some() && rule["resources"].as_array().unwrap().contains(&json!(resource)))
-                .cloned()
-            {
-                rest["verbs"].as_array_mut().unwrap().retain(|name| name != verb.unwrap());
-                rest["resources"] = json!([resource]);
-                self.grant(kind, &format!("{}-rest", self.name), vec![rest]).await;
-            }
+            let mut rest: Vec<Value> = rules.clone();
+            rest.retain_mut(|rule| {
+                let applies = rule["resources"].as_array().unwrap().contains(&json!(resource));
+                rule["resources"] = json!([resource]);
+                rule["verbs"].as_array_mut().unwrap().retain(|name| verb.is_some_and(|verb| name != verb));
+                applies && rule["verbs"] != json!([])
+            });
             rules.iter_mut().for_each(|rule| rule["resources"].as_array_mut().unwrap().retain(|name| name != resource));
             rules.retain(|rule| rule["resources"] != json!([]));
-            self.grant(kind, &format!("{}-restricted", self.name), rules).await;
+            self.grant(kind, &format!("{}-restricted", self.name), [rules, rest].concat()).await;
         }
     }
 
