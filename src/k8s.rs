@@ -167,7 +167,11 @@ pub struct Failure {
 
 impl Failure {
     fn timeout() -> Self {
-        Self { code: 0, causes: Vec::new(), message: "Kubernetes did not answer in time".into() }
+        Self::unanswered("Kubernetes did not answer in time")
+    }
+
+    fn unanswered(message: impl Into<String>) -> Self {
+        Self { code: 0, causes: Vec::new(), message: message.into() }
     }
 }
 
@@ -184,11 +188,7 @@ impl From<kube::Error> for Failure {
                     .collect(),
                 message: format!("{:.400} ({})", status.message, status.code),
             },
-            other => Self {
-                code: 0,
-                causes: Vec::new(),
-                message: format!("no answer from Kubernetes: {}", anyhow!(other).root_cause()),
-            },
+            other => Self::unanswered(format!("no answer from Kubernetes: {}", anyhow!(other).root_cause())),
         }
     }
 }

@@ -4,6 +4,7 @@ mod app;
 mod balancers;
 mod budgets;
 mod catalog;
+mod crowd;
 mod evacuation;
 pub mod forecast;
 mod hook;

@@ -163,8 +163,11 @@ impl Relay {
                 return Ok(Some(verdict));
             }
             (Verdict::Release, _) => {
-                Box::pin(self.release(to)).await;
-                reporter.metrics.message("released");
+                if Box::pin(self.release(to)).await {
+                    reporter.metrics.message("released");
+                } else {
+                    tracing::warn!(instance, cause, "deleting a notice whose instance was not released");
+                }
                 return Ok(Some(verdict));
             }
             (Verdict::Search, _) => self.search(instance, found).await?,
@@ -223,8 +226,8 @@ impl Relay {
         Ok(!aws.group_facts(&own.group).await?.clusters.is_disjoint(&facts.clusters))
     }
 
-    /// Runs the AWS half of a drain for an instance that has no agent to do it.
-    async fn release(&self, to: &Addressed) {
+    /// Runs the AWS half of a drain for an instance that has no agent to do it. Returns whether it finished.
+    async fn release(&self, to: &Addressed) -> bool {
         tracing::info!(instance = to.instance, "releasing an instance that has no working Node");
         let instance = Instance { id: to.instance.clone(), vpc: self.own.vpc.clone(), ..Instance::default() };
         let mut engine = Engine::new(self.services.clone(), instance, NodeIdentity::None, false);
@@ -235,6 +238,7 @@ impl Relay {
         while !engine.plan.released && Time::now() < began + limit(&engine) {
             engine.step().await;
         }
+        engine.plan.released
     }
 
     async fn confirm_uptake(&self, node: &str, to: &Addressed) {

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::execute::Services;
 use crate::k8s::Kubernetes;
@@ -28,6 +28,8 @@ const SHEET_ENTRY: &str = "survey";
 const WANT_PREFIX: &str = "want.";
 /// How long Kubernetes gets before the search starts without it.
 const POST_WAIT: Duration = seconds(2);
+/// The same, while it answers reads. A write may hang for good, behind an admission webhook.
+const SLOW_POST_WAIT: Duration = seconds(5);
 const PARALLEL_READS: usize = 8;
 /// Followers try for a free Lease one after another.
 const TAKEOVER_SPACING: Duration = millis(150);
@@ -131,10 +133,11 @@ impl Survey {
 
     /// A crowd's posts queue at the API server, so a slow one is waited for while reads are answered.
     async fn post_unless_silent(&self) -> bool {
+        let began = Instant::now();
         let silence = async {
             sleep(POST_WAIT / 2).await;
             if let Ok(Ok(_)) = timeout(POST_WAIT / 2, self.services.kubernetes.board()).await {
-                std::future::pending::<()>().await;
+                sleep_until(began + SLOW_POST_WAIT).await;
             }
         };
         tokio::select! {

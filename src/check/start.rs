@@ -14,6 +14,8 @@ use crate::time::{Time, seconds};
 const SHARED_PREFIX: &str = "checks.";
 /// However many agents of one node pool start, the account sees one round of checks in this long.
 const SHARED_FOR: Duration = seconds(30);
+/// An API server that is too busy to answer would only get more listings from an agent that checks alone.
+const BOARD_RETRIES: u32 = 3;
 
 /// A node pool's latest round of the checks that cost AWS calls or cluster-wide listings.
 #[derive(Default, Serialize, Deserialize)]
@@ -63,8 +65,18 @@ async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_
     let ours = |findings: Option<Vec<Finding>>| {
         json!(SharedRound { at: Time::now(), by: instance.id.clone(), findings }).to_string()
     };
+    let pause = || tokio::time::sleep(seconds(1) + seconds(2).mul_f64(fastrand::f64()));
+    let mut failures = 0;
     let survey = loop {
-        let Ok(board) = kubernetes.board().await else { break None };
+        let board = match kubernetes.board().await {
+            Ok(board) => board,
+            Err(failure) if failure.code == 403 || failures == BOARD_RETRIES => break None,
+            Err(_) => {
+                failures += 1;
+                pause().await;
+                continue;
+            }
+        };
         let round = board
             .entries
             .get(&entry)
@@ -90,7 +102,7 @@ async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_
                 }
             }
         }
-        tokio::time::sleep(seconds(1) + seconds(2).mul_f64(fastrand::f64())).await;
+        pause().await;
     };
     let (mut findings, cluster) =
         tokio::join!(check_cloud(services, instance, survey.as_ref()), cluster::check_cluster(kubernetes));

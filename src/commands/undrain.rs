@@ -76,10 +76,15 @@ fn is_changed(node: &Node) -> bool {
         || node.condition.as_ref().is_some_and(|condition| condition.reason != Condition::WATCHING)
 }
 
+/// Only its agent can tell that an instance has come back from a stop, so here no notice goes stale.
+fn never_restarted(id: &str) -> Instance {
+    Instance { id: id.to_owned(), started: Some(Time::default()), ..Instance::default() }
+}
+
 /// A reason for the drain that AWS has given, and that only AWS can take back.
 fn notice_from_aws(policy: &Policy, node: &Node) -> Option<Cause> {
     let (saved, query, now) = (node.saved.as_ref()?, Query::node(&node.name), Time::now());
-    let instance = Instance { id: node.instance_id().unwrap_or(&saved.instance).to_owned(), ..Instance::default() };
+    let instance = never_restarted(node.instance_id().unwrap_or(&saved.instance));
     let mut picture = Picture::new(instance, NodeIdentity::Named(node.name.clone()), now, 0.0);
     picture.views.insert(query.clone(), View::default());
     let unrequested = Node { drain_requested: false, ..node.clone() };
@@ -155,12 +160,7 @@ async fn undo_in_place_of_agent(
         bail!("its instance is not known")
     };
     let services = super::services(config, kubernetes.clone(), node.region.clone()).await;
-    let mut engine = Engine::new(
-        services,
-        Instance { id: id.to_owned(), ..Instance::default() },
-        NodeIdentity::Named(node.name.clone()),
-        false,
-    );
+    let mut engine = Engine::new(services, never_restarted(id), NodeIdentity::Named(node.name.clone()), false);
     let mut last_sound = Instant::now();
     loop {
         engine.step().await;

@@ -4,6 +4,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::listing::LARGEST_PAGE;
 use super::raw::{Nothing, Raw, Storage, core};
 use super::{Failure, Kubernetes, facts, path};
 use crate::model::{Claim, Condition, Instance, Node, NodeChange, Outcome, Pod, PodChange, PodId};
@@ -83,7 +84,8 @@ impl Kubernetes {
     }
 
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Failure> {
-        let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        // In one page: an API server may go to etcd for a second, and scan every pod there.
+        let params = ListParams::default().fields(&format!("spec.nodeName={node}")).limit(LARGEST_PAGE as u32);
         self.list(&core("Pod"), "", params, |raw| Some(facts::pod(raw))).await
     }
 

@@ -1,4 +1,4 @@
-//! Lists objects and follows their changes, holding little at a time whatever their number and size.
+//! Lists objects and follows their changes, a page of about 1 MiB at a time.
 //!
 //! kube's watcher takes pages of a fixed count, in three copies each: 20 MiB for 100 large pods.
 
@@ -9,20 +9,20 @@ use futures::StreamExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::raw::{List, Raw};
 use super::{CALL_TIMEOUT, Failure, Kubernetes, parse, path};
-use crate::time::{millis, seconds};
+use crate::time::seconds;
 
 /// Later pages are sized by what the objects turn out to weigh.
 const FIRST_PAGE: usize = 25;
 const PAGE_BYTES: usize = 1 << 20;
-const LARGEST_PAGE: usize = 500;
+pub(super) const LARGEST_PAGE: usize = 500;
 /// The API server ends a watch after this long. One that outlasts it is dead.
 const WATCH_SECONDS: u32 = 290;
-/// For a proxy that ends every watch at once.
-const WATCH_SPACING: Duration = millis(100);
+/// A watch that ends sooner with nothing to report has been cut short, as by a proxy.
+const SHORTEST_WATCH: Duration = seconds(1);
 
 pub(super) enum Change<S, U> {
     Set(Raw<S, U>),
@@ -64,7 +64,7 @@ impl Kubernetes {
     where
         Raw<S, U>: DeserializeOwned,
     {
-        let mut limit = FIRST_PAGE;
+        let mut limit = params.limit.map_or(FIRST_PAGE, |first| first as usize);
         loop {
             // With a limit, a request for the API server's cache would go to etcd after all.
             params.limit = params.resource_version.is_none().then_some(limit as u32);
@@ -90,12 +90,14 @@ impl Kubernetes {
         Raw<S, U>: Clone + DeserializeOwned,
     {
         loop {
-            let began = Instant::now();
+            let (began, version) = (Instant::now(), position.version.clone());
             let watch = self.watch(&mut position, &mut report);
             if let Ok(Err(failure)) = timeout(seconds(WATCH_SECONDS.into()) + CALL_TIMEOUT, watch).await {
                 return failure;
             }
-            sleep_until(began + WATCH_SPACING).await;
+            if position.version == version && began.elapsed() < SHORTEST_WATCH {
+                return Failure::unanswered("a watch of Kubernetes ended as soon as it began");
+            }
         }
     }
 

@@ -155,7 +155,7 @@ impl Feed {
         let mut listing = vec![BTreeMap::new(); self.queries.len()];
         self.members.clear();
         let params = narrowed(&self.queries);
-        let listed = if self.is_served().await? {
+        let listed = if self.may_be_served().await {
             let add = |raw: Raw| {
                 let (uid, object, answered) = self.sort(raw);
                 answered.iter().for_each(|index| drop(listing[*index].insert(uid.clone(), object.clone())));
@@ -179,17 +179,14 @@ impl Feed {
         Err(kubernetes.follow(position, apply).await)
     }
 
-    async fn is_served(&self) -> Result<bool, Failure> {
+    /// Where discovery fails, the listing tells.
+    async fn may_be_served(&self) -> bool {
         let discover = async || {
             let request = http::Request::get(format!("/apis/{}", resource_of(self.kind).api_version)).body(Vec::new());
-            match self.kubernetes.send::<IgnoredAny>(request.map_err(kube::core::request::Error::BuildRequest)).await {
-                Err(Failure { code: 404, .. }) => Ok(false),
-                // Discovery may be closed to us, and then the listing tells.
-                Err(Failure { code: 403, .. }) => Ok(true),
-                answer => answer.map(|_| true),
-            }
+            let answer = self.kubernetes.send::<IgnoredAny>(request.map_err(kube::core::request::Error::BuildRequest));
+            !matches!(answer.await, Err(Failure { code: 404, .. }))
         };
-        Ok(self.kind != Kind::Binding || *self.has_bindings.get_or_try_init(discover).await?)
+        self.kind != Kind::Binding || *self.has_bindings.get_or_init(discover).await
     }
 
     fn update(&mut self, raw: Raw) {

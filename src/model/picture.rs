@@ -32,8 +32,8 @@ pub struct Picture {
     pub calls: BTreeMap<CallKey, Call>,
     /// The findings of the survey asked for at that time.
     pub survey: Option<(Time, Findings)>,
-    /// When those findings came.
-    pub survey_heard: Time,
+    /// Since when that survey has been complete, or failing.
+    pub survey_halted: Option<Time>,
     pub catalog: Catalog,
     pub saved: Saved,
     /// Whether `saved` has taken in what the Node stores.
@@ -80,7 +80,12 @@ impl Picture {
             Observation::Metadata(topic, notices) => drop(self.metadata.insert(topic, notices)),
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
-            Observation::Surveyed(asked, findings) => (self.survey, self.survey_heard) = (Some((asked, findings)), now),
+            Observation::Surveyed(asked, findings) => {
+                let earlier = self.survey_halted.filter(|_| self.survey.as_ref().is_some_and(|(of, _)| *of == asked));
+                self.survey_halted =
+                    (findings.is_complete() || findings.error.is_some()).then(|| earlier.unwrap_or(now));
+                self.survey = Some((asked, findings));
+            }
             Observation::Listed(query, objects) => {
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(view) = self.views.get_mut(&query) {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::crowd::{self, Pace};
 use super::node::Standing;
 use super::{Planner, SurveyRequest, Wait, WaitKind, hook};
 use crate::model::{
     Action, Answer, CallKey, Departure, Drain, Findings, Group, Health, Member, Outcome, Stage, Target, counted,
 };
 use crate::notice::Source;
-use crate::time::{Time, millis, seconds};
+use crate::time::{Time, seconds};
 
 /// How long deregistration waits for Kubernetes to take the exclusion label.
 pub const LABEL_WAIT: Duration = seconds(2);
@@ -19,12 +20,6 @@ const ATTACHED_WAIT: Duration = seconds(1);
 const SURVEY_LIFETIME: Duration = seconds(600);
 /// A controller could have registered the node again since a confirmation this old.
 const CONFIRMATION_LIFETIME: Duration = seconds(10);
-const QUICKEST_POLL: Duration = millis(750);
-const SLOWEST_POLL: Duration = seconds(300);
-/// With the survey's 5 calls a second, this keeps a crowd's reads under the account's 10.
-const CROWD_READ_SPACING: Duration = millis(400);
-/// Reads that the account's burst allowance takes without spacing.
-const FREE_READS: u32 = 20;
 
 /// Takes the node out of every balancer, and returns whether it is out and has drained.
 pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Drain) -> bool {
@@ -38,16 +33,12 @@ pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Dra
         take_in_members(planner, group, &mut departures);
     }
 
-    let crowd = findings(planner).map_or(1, |findings| findings.crowd.max(1));
-    let reads = crowd.saturating_mul(groups.len() as u32);
-    let poll = (CROWD_READ_SPACING * reads).clamp(QUICKEST_POLL, SLOWEST_POLL);
-    let spread = (CROWD_READ_SPACING / 2 * reads.saturating_sub(FREE_READS)).mul_f64(planner.picture.chance);
-    let poll = (reads <= FREE_READS || has_survey_made_room(planner, spread)).then_some(poll);
+    let pace = crowd::pace(planner, groups.len());
     let mut due: BTreeMap<Group, Vec<Target>> = BTreeMap::new();
     for departure in departures.iter_mut().filter(|departure| departure.pod.is_none()) {
         let wait = match departure.stage {
             Stage::Registered => Some(await_turn(planner, departure, standing, drain, &mut due)),
-            _ => await_drained(planner, departure, drain, poll),
+            _ => await_drained(planner, departure, drain, &pace),
         };
         planner.plan.waits.extend(wait);
     }
@@ -59,20 +50,13 @@ pub fn leave(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &mut Dra
     let has_left = drain.leaving.is_some() && planner.plan.waits.len() == waits;
     drain.balancers_left = has_left.then(|| drain.balancers_left.unwrap_or(planner.now));
     if let Some(end) = drain.balancers_left.zip(drain.pods_gone).map(|(balancers, pods)| balancers.max(pods)) {
-        confirm_again(planner, &groups, drain.hook_heard.map(|heard| heard.max(end)), spread);
+        confirm_again(planner, &groups, drain.hook_heard.map(|heard| heard.max(end)), pace.spread);
     }
     has_left
 }
 
 fn findings<'a>(planner: &Planner<'a>) -> Option<&'a Findings> {
     planner.picture.survey.as_ref().map(|(_, findings)| findings)
-}
-
-/// A crowd confirms after its survey. Beside it, the reads would overrun the account's limit and be stale at its end.
-fn has_survey_made_room(planner: &mut Planner<'_>, spread: Duration) -> bool {
-    findings(planner).is_none_or(|findings| {
-        findings.error.is_some() || findings.is_complete() && planner.reached(planner.picture.survey_heard + spread)
-    })
 }
 
 fn survey(planner: &mut Planner<'_>, drain: &mut Drain) {
@@ -219,13 +203,7 @@ fn await_turn(
     wait
 }
 
-/// Without `poll`, the group is not to be read yet.
-fn await_drained(
-    planner: &mut Planner<'_>,
-    departure: &Departure,
-    drain: &Drain,
-    poll: Option<Duration>,
-) -> Option<Wait> {
+fn await_drained(planner: &mut Planner<'_>, departure: &Departure, drain: &Drain, pace: &Pace) -> Option<Wait> {
     if departure.stage == Stage::Gone {
         let until = departure.since + if departure.network { planner.policy.nlb_hold } else { Duration::ZERO };
         let why = || format!("{} is behind a network balancer, held until {until}", name(departure));
@@ -237,14 +215,16 @@ fn await_drained(
     let is_timed = departure.stage == Stage::Draining
         && !departure.group.is_classic()
         && (ends.is_some() || drain.surveyed.is_none());
-    if let Some(poll) = poll {
-        let is_overdue = ends.is_some_and(|ends| planner.read(read.clone(), ends, "").is_ok());
-        if is_overdue || !is_timed && planner.reached(departure.since + poll) {
-            planner.every(poll, read.clone());
+    if pace.may_read {
+        // Turns space out our own deregistrations, but Auto Scaling makes a whole crowd's at once.
+        let spread = if departure.stage == Stage::FoundDraining { pace.spread } else { Duration::ZERO };
+        let is_overdue = ends.is_some_and(|ends| planner.read(read.clone(), ends + spread, "").is_ok());
+        if is_overdue || !is_timed && planner.reached(departure.since + pace.poll + spread) {
+            planner.every(pace.poll, read.clone());
         }
         if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > departure.since) {
             // The hook begins when the group's own balancers have drained.
-            let _ = planner.read(read.clone(), began, "");
+            let _ = planner.read(read.clone(), began + spread, "");
         }
     }
     Some(match (planner.error_of(&read.key()), ends) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::notices::{self, Deadline};
-use super::{Planner, Wait};
+use super::{Planner, Wait, crowd};
 use crate::model::{Action, Drain, Group, Heard, Hook, Membership, Note, Outcome, Reason};
 use crate::notice::{Cause, HookName};
 use crate::time::{Time, millis, seconds};
@@ -103,7 +103,7 @@ fn our_hooks<'a>(
 
 /// Quick once only the hook's start is awaited, and slower as that lasts: a fleet shares this API.
 fn poll_interval(planner: &Planner<'_>, drain: &Drain) -> Duration {
-    let crowd = planner.picture.survey.as_ref().map_or(1, |(_, findings)| findings.crowd);
+    let crowd = crowd::size(planner);
     let interval =
         |finished: Time| (planner.now.since(finished) / 30).max(CROWD_SPACING * crowd).clamp(QUICK_POLL, SLOW_POLL);
     drain.finished.map_or(SLOW_POLL, interval)

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use futures::future::join_all;
 use sandbox::consul::{Consul, Writer};
 use sandbox::{Behaviour, Proxy};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::support::*;
 
@@ -68,6 +68,19 @@ async fn fifty_kills_at_random_moments_harm_nothing() {
     }
 }
 
+/// Sends the command's Kubernetes calls through a proxy. kubectl ends the TLS, so that answers can be made up.
+async fn before_kubernetes(world: &World, token: &str, command: &mut Command) -> (Proxy, Child) {
+    let (port, mut kubectl) = (sandbox::free_port(), Command::from(world.plane.kubectl()));
+    kubectl.args(["proxy", "--port", &port.to_string()]).stdout(Stdio::null()).stderr(Stdio::null());
+    let kubectl = kubectl.kill_on_drop(true).spawn().unwrap();
+    until("kubectl listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+    let proxy = Proxy::start(port).await;
+    let file = world.plane.folder.join(format!("{}-plain", world.name));
+    std::fs::write(&file, world.plane.kubeconfig(proxy.port, token, &world.name).replace("https:", "http:")).unwrap();
+    command.env("KUBECONFIG", file);
+    (proxy, kubectl)
+}
+
 /// The service behind `variable` misbehaves from the scale-in until the agent has run into that.
 async fn drain_while(variable: &str, misbehaviour: Behaviour) {
     let (world, node) = busy_node(1).await;
@@ -77,24 +90,8 @@ async fn drain_while(variable: &str, misbehaviour: Behaviour) {
     let (mut _helpers, token) = ((None, None), world.token(&node).await);
     let proxy = match variable {
         "KUBECONFIG" => {
-            // kubectl ends the TLS, so that answers can be made up.
-            let port = sandbox::free_port();
-            let mut plain = Command::from(world.plane.kubectl());
-            _helpers.0 = Some(
-                plain
-                    .args(["proxy", "--port", &port.to_string()])
-                    .stdout(Stdio::null())
-                    .stderr(Stdio::null())
-                    .kill_on_drop(true)
-                    .spawn()
-                    .unwrap(),
-            );
-            until("kubectl listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-            let proxy = Proxy::start(port).await;
-            let file = world.plane.folder.join(format!("{}-plain", world.name));
-            std::fs::write(&file, world.plane.kubeconfig(proxy.port, &token, &world.name).replace("https:", "http:"))
-                .unwrap();
-            command.env(variable, file);
+            let (proxy, kubectl) = before_kubernetes(&world, &token, &mut command).await;
+            _helpers.0 = Some(kubectl);
             proxy
         }
         "CONSUL_HTTP_ADDR" => {
@@ -149,6 +146,64 @@ async fn load_balancing_misbehaves() {
 #[tokio::test]
 async fn kubernetes_misbehaves_or_expires_the_watches() {
     survives("KUBECONFIG", &[&MISBEHAVIOURS[..], &[EXPIRED_WATCH]].concat()).await;
+}
+
+async fn agent_behind(world: &World, node: &Machine, behaviour: Behaviour) -> (Agent, Proxy, Child) {
+    let mut command = world.command(Some(node)).await;
+    let (proxy, kubectl) = before_kubernetes(world, &world.token(node).await, command.arg("run")).await;
+    proxy.behave(behaviour);
+    (Agent::spawn(command, &node.node), proxy, kubectl)
+}
+
+#[tokio::test]
+async fn a_watch_that_a_proxy_ends_at_once_is_reported() {
+    let (world, node) = busy_node(1).await;
+    let (agent, proxy, _kubectl) = agent_behind(&world, &node, Behaviour::AnswerSome("watch=true", 200, "")).await;
+    agent.says("ended as soon as it began").await;
+    world.scale_in(&node);
+    proxy.behave(Behaviour::Forward);
+    ends_well(&world, &node, 1).await;
+}
+
+#[tokio::test]
+async fn failed_discovery_holds_up_no_pod() {
+    let (world, node, _spare) = two_nodes().await;
+    world.deploy([App::deployment("web", 1).service(json!({})).on([&node])]).await;
+    let broken = Behaviour::AnswerSome("/apis/elbv2.k8s.aws/v1beta1 ", 500, "");
+    let _running = agent_behind(&world, &node, broken).await;
+    world.request_drain(&node).await;
+    world.drained(&node).await;
+    assert_eq!(world.extremes("web").fewest_ready, 1);
+}
+
+#[tokio::test]
+async fn a_node_leaves_its_balancers_while_writes_hang() {
+    let (world, node) = one_node().await;
+    world.add(Balancer::application("web", 1).with(&node.id, 80));
+    let _agent = world.agent(&node, &[]).await;
+    let webhook = Proxy::start(0).await;
+    webhook.behave(Behaviour::Hang);
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps"]});
+    let hook = json!({
+        "name": "hang.example.com", "rules": [rule], "timeoutSeconds": 30,
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.name}},
+        "clientConfig": {"url": webhook.url().replace("http:", "https:")},
+        "sideEffects": "None", "admissionReviewVersions": ["v1"],
+    });
+    let (path, configuration) = (
+        "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+        json!({"metadata": {"name": world.name}, "webhooks": [hook]}),
+    );
+    world.request("POST", path, configuration).await.unwrap();
+    let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "probe-"}});
+    until("writes hang", async || {
+        let write = world.request("POST", "/api/v1/namespaces/{ns}/configmaps?dryRun=All", probe.clone());
+        tokio::time::timeout(seconds(2), write).await.is_err()
+    })
+    .await;
+    world.scale_in(&node);
+    world.completed(&node).await;
+    assert!(!world.balancer("web").holds(&node.id));
 }
 
 #[tokio::test]

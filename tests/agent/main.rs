@@ -6,6 +6,7 @@ mod balancers;
 mod check;
 mod commands;
 mod consul;
+mod crowd;
 mod deadlines;
 mod evacuation;
 mod faults;

@@ -231,3 +231,17 @@ async fn undrain_leaves_alone_a_drain_for_maintenance_under_a_long_lead() {
     assert!(run.code == 1 && run.stdout.contains("maintenance notice is still in force"), "{run:?}");
     assert_eq!(agent.lines("cordoned the node").len(), 1);
 }
+
+#[tokio::test]
+async fn undrain_leaves_alone_an_instance_that_outlives_its_stop() {
+    let (world, node) = one_node().await;
+    let agent = world.agent(&node, &["--queue-url", &world.aws.queue_url()]).await;
+    let mut stop =
+        event("EC2 Instance State-change Notification", json!({"instance-id": node.id, "state": "stopping"}));
+    stop["time"] = json!(timestamp(-6 * 60));
+    world.aws.account().queue.send(stop);
+    world.drained(&node).await;
+    let run = world.lastcall(&["undrain", &node.node, "--timeout", "20s"]).await;
+    assert!(run.code == 1 && run.stdout.contains("stopping notice is still in force"), "{run:?}");
+    assert_eq!(agent.lines("cordoned the node").len(), 1);
+}

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::aws::{Balancer, event};
-use crate::{Agent, Machine, World, eventually, millis, until};
+use crate::aws::{Balancer, GROUP, event};
+use crate::{Agent, Machine, World, eventually, millis, seconds, until};
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -21,11 +21,14 @@ pub struct Shape {
     pub used: usize,
     /// The agents finish their first survey before the notices come.
     pub surveyed: bool,
+    /// The groups in use are the Auto Scaling group's own, and drain for a minute before its hooks begin.
+    pub attached: bool,
 }
 
 impl Shape {
     /// The fleet of the design's table.
-    pub const TWENTY: Self = Self { nodes: 20, leaving: 20, candidates: 200, others: 100, used: 30, surveyed: false };
+    pub const TWENTY: Self =
+        Self { nodes: 20, leaving: 20, candidates: 200, others: 100, used: 30, surveyed: false, attached: false };
 }
 
 pub struct Departure {
@@ -51,12 +54,19 @@ pub fn make_groups(world: &World, machines: &[Machine], shape: Shape) {
             _ => Balancer { target_type: "lambda".into(), ..other },
         });
     }
+    let mut attached = BTreeSet::new();
     for (index, machine) in machines.iter().enumerate() {
         for slot in 0..3 {
             let group = ((index * 3 + slot) % shape.used + 1) * shape.candidates / shape.used - 1;
-            account.balancer(&format!("candidate-{group:04}")).register(&machine.id, 30080);
+            let balancer = account.balancer(&format!("candidate-{group:04}"));
+            balancer.register(&machine.id, 30080);
+            if shape.attached {
+                (balancer.port, balancer.delay) = (30080, seconds(60));
+                attached.insert(balancer.name.clone());
+            }
         }
     }
+    account.groups.get_mut(GROUP).unwrap().attached.extend(attached);
 }
 
 /// Waits until the fleet's first survey is whole.

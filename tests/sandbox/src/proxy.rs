@@ -12,6 +12,8 @@ pub enum Behaviour {
     Reset,
     /// Gives every request this status and body. It suits only plain HTTP.
     Answer(u16, &'static str),
+    /// Answers like that only the requests that hold this text.
+    AnswerSome(&'static str, u16, &'static str),
 }
 
 #[derive(Clone)]
@@ -65,13 +67,31 @@ async fn serve(mut near: TcpStream, behind: u16, behaviour: Behaviour) -> std::i
         Behaviour::Reset => near.set_zero_linger()?,
         Behaviour::Answer(status, body) => {
             near.read_u8().await?;
-            near.write_all(
-                format!("HTTP/1.1 {status} Fault\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
-                    .as_bytes(),
-            )
-            .await?;
-            tokio::io::copy(&mut near, &mut tokio::io::sink()).await?;
+            answer(near, status, body).await?;
+        }
+        Behaviour::AnswerSome(text, status, body) => {
+            let (mut far, mut chunk) = (TcpStream::connect(("127.0.0.1", behind)).await?, vec![0; 1 << 16]);
+            let mut reply = chunk.clone();
+            loop {
+                tokio::select! {
+                count = near.read(&mut chunk) => match &chunk[..count?] {
+                    [] => break,
+                    request if String::from_utf8_lossy(request).contains(text) => return answer(near, status, body).await,
+                    request => far.write_all(request).await?,
+                },
+                count = far.read(&mut reply) => match &reply[..count?] {
+                    [] => break,
+                    reply => near.write_all(reply).await?,
+                },
+                }
+            }
         }
     }
     Ok(())
+}
+
+async fn answer(mut near: TcpStream, status: u16, body: &str) -> std::io::Result<()> {
+    let head = format!("HTTP/1.1 {status} Fault\r\nconnection: close\r\ncontent-length: {}", body.len());
+    near.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await?;
+    tokio::io::copy(&mut near, &mut tokio::io::sink()).await.map(drop)
 }

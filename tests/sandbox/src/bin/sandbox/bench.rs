@@ -7,7 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
+use sandbox::fleet::Shape;
 use sandbox::{ControlPlane, World};
+use scale::SURVEYED;
 
 /// One run's figures, by name.
 type Figures = Vec<(&'static str, f64)>;
@@ -42,8 +44,8 @@ scenarios! {
     "notice-to-hook", Some(20.0) => drains::notice_to_hook,
     "evacuate-110", Some(3.0) => |bench| drains::evacuate(bench, 1, 0),
     "idle", None => scale::idle,
-    "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, 20, 20, false),
-    "fleet-warm", Some(10.0) => |bench| scale::fleet(bench, 20, 20, true),
+    "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, Shape::TWENTY),
+    "fleet-warm", Some(10.0) => |bench| scale::fleet(bench, SURVEYED),
     "relay", None => scale::relay,
     "commands", None => scale::commands,
     "pods-1", Some(2.0) => |bench| drains::free_pods(bench, 1),
@@ -51,8 +53,9 @@ scenarios! {
     "evacuate-50-namespaces", Some(3.0) => |bench| drains::evacuate(bench, 50, 0),
     "evacuate-large-specs", Some(3.0) => |bench| drains::evacuate(bench, 1, 400),
     "crowded-cluster", Some(2.0) => drains::crowded_cluster,
-    "large-fleet-25", Some(13.75) => |bench| scale::fleet(bench, 100, 25, true),
-    "large-fleet-50", Some(32.5) => |bench| scale::fleet(bench, 200, 50, true),
+    "large-fleet-25", Some(13.75) => |bench| scale::fleet(bench, Shape { nodes: 100, leaving: 25, ..SURVEYED }),
+    "large-fleet-50", Some(32.5) => |bench| scale::fleet(bench, Shape { nodes: 200, leaving: 50, ..SURVEYED }),
+    "attached-fleet-50", None => |bench| scale::fleet(bench, Shape { nodes: 50, leaving: 50, attached: true, ..SURVEYED }),
     "quota-of-groups", None => scale::quota_of_groups,
 }
 

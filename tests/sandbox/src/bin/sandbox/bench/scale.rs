@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::{Bench, Figures};
 
+pub const SURVEYED: Shape = Shape { surveyed: true, ..Shape::TWENTY };
+
 pub async fn idle(bench: &Bench<'_>) -> Figures {
     let world = bench.world().await;
     let machine = world.machine("a").await;
@@ -31,8 +33,8 @@ pub async fn idle(bench: &Bench<'_>) -> Figures {
     ]
 }
 
-pub async fn fleet(bench: &Bench<'_>, nodes: usize, leaving: usize, surveyed: bool) -> Figures {
-    let departure = fleet::scale_in(&bench.world().await, Shape { nodes, leaving, surveyed, ..Shape::TWENTY }).await;
+pub async fn fleet(bench: &Bench<'_>, shape: Shape) -> Figures {
+    let departure = fleet::scale_in(&bench.world().await, shape).await;
     vec![
         ("all deregistered, s", departure.deregistered.as_secs_f64()),
         ("all hooks completed, s", departure.completed.as_secs_f64()),
@@ -45,7 +47,7 @@ pub async fn fleet(bench: &Bench<'_>, nodes: usize, leaving: usize, surveyed: bo
 pub async fn quota_of_groups(bench: &Bench<'_>) -> Figures {
     let world = bench.world().await;
     let departure =
-        fleet::scale_in(&world, Shape { nodes: 1, leaving: 1, candidates: 500, others: 2500, used: 3, surveyed: true })
+        fleet::scale_in(&world, Shape { nodes: 1, leaving: 1, candidates: 500, others: 2500, used: 3, ..SURVEYED })
             .await;
     let shared = world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await;
     vec![

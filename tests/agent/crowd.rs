@@ -1,0 +1,89 @@
+//! The real planner of each of 50 nodes that leave 3 groups together, on a virtual clock.
+
+use lastcall::cli::{AgentSettings, Settings};
+use lastcall::config::Config;
+use lastcall::model::{
+    Action, Findings, Found, Group, Health, Instance, Member, NodeIdentity, Observation, Outcome, Picture, Target,
+};
+use lastcall::notice::{Cause, Notice, Source};
+use lastcall::plan::plan;
+use lastcall::time::{Time, millis, seconds};
+
+const NODES: u32 = 50;
+const GROUPS: usize = 3;
+
+/// The seconds at which each read of the crowd is made. The targets drain for `delay` seconds from the start, and
+/// `survey` changes the whole findings into what is known in a given second.
+fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Vec<u64> {
+    let policy = Config::read(&Settings::default(), &AgentSettings::default(), |_| None).ok().unwrap().policy;
+    let (began, mut reads) = (Time::default() + seconds(1_000_000), Vec::new());
+    let target = Target { id: "i-0".into(), port: Some(80), ..Target::default() };
+    let found = |index: usize| Found {
+        group: Group(format!("arn:/{index}")),
+        target: target.clone(),
+        turn: None,
+        delay: Some(seconds(delay)),
+        network: false,
+    };
+    for place in 0..NODES {
+        let instance = Instance { id: target.id.clone(), ..Instance::default() };
+        let mut picture = Picture::new(instance, NodeIdentity::None, began, f64::from(place) / f64::from(NODES));
+        picture.observe(Observation::Heard(Notice::new(Cause::Requested, Source::Imds, began)), began, 0.0);
+        let mut has_finished = false;
+        for half_second in 0..400 {
+            let (now, second) = (began + millis(half_second * 500), half_second / 2);
+            let mut findings =
+                Findings { targets: (0..GROUPS).map(found).collect(), unread: Some(0), crowd: NODES, error: None };
+            let is_later_survey = earlier_survey && second > 0;
+            if is_later_survey || !earlier_survey {
+                survey(second, &mut findings);
+            }
+            let asked = began + seconds(is_later_survey.into());
+            if picture.survey != Some((asked, findings.clone())) {
+                picture.observe(Observation::Surveyed(asked, findings), now, 0.0);
+            }
+            let plan = plan(&policy, &picture, now);
+            has_finished = plan.saved.drain.as_ref().is_some_and(|drain| drain.balancers_left.is_some());
+            picture.remember(plan.saved);
+            for action in plan.actions {
+                let outcome = if let Action::ReadMembers(_) = action {
+                    reads.push(second);
+                    let draining = Member { target: target.clone(), health: Health::Draining };
+                    Outcome::Members(Vec::from_iter((second < delay).then_some(draining)))
+                } else {
+                    Outcome::Done
+                };
+                picture.begin(&action, now);
+                picture.observe(Observation::Answered(Box::new(action), Ok(outcome)), now, 0.0);
+            }
+        }
+        assert!(has_finished, "node {place} never left its groups");
+    }
+    reads.sort();
+    reads
+}
+
+/// No 5 s may take more than the account's burst of 40, less what the survey may have used.
+fn assert_spread(reads: &[u64]) {
+    assert!(reads.len() >= NODES as usize * GROUPS);
+    assert!(reads.windows(41).all(|run| run[40] - run[0] >= 5), "{reads:?}");
+}
+
+#[test]
+fn targets_that_auto_scaling_deregistered_together_are_not_read_together() {
+    assert_spread(&reads(100, |_, _| {}, false));
+}
+
+#[test]
+fn an_error_of_the_survey_does_not_set_off_every_read() {
+    let survey = |second: u64, findings: &mut Findings| {
+        findings.unread = Some(100_u64.saturating_sub(second) as usize);
+        findings.error = (40..90).contains(&second).then(|| "timed out".into());
+    };
+    assert_spread(&reads(5, survey, false));
+}
+
+#[test]
+fn a_survey_that_is_no_longer_wanted_holds_up_no_read() {
+    assert_spread(&reads(5, |_, findings| findings.unread = Some(1), true));
+}
