@@ -376,9 +376,8 @@ impl<'s> World<'s> {
                 return Outcome::Pods(self.cluster.on(node).map(|pod| (*pod.facts).clone()).collect());
             }
             Action::ReadNode(name) => {
-                return Outcome::Node(Some(Box::new(
-                    self.cluster.machines[name.parse::<usize>().unwrap()].facts.clone(),
-                )));
+                let machine = self.cluster.machines.iter().find(|machine| machine.facts.name == *name);
+                return Outcome::Node(machine.map(|machine| Box::new(machine.facts.clone())));
             }
             Action::ReadMembership => {
                 // The other hook holds it on, whatever becomes of ours.
