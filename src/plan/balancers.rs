@@ -223,8 +223,9 @@ fn await_drained(planner: &mut Planner<'_>, departure: &Departure, drain: &Drain
             planner.every(pace.poll, read.clone());
         }
         if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > departure.since) {
-            // The hook begins when the group's own balancers have drained.
-            let _ = planner.read(read.clone(), began + spread, "");
+            // The hook begins when the group's own balancers have drained. Where a poll told of it, `began` is backdated.
+            let learned = planner.answer(&Action::ReadMembership).map_or(began, |answer| answer.asked.max(began));
+            let _ = planner.read(read.clone(), learned + spread, "");
         }
     }
     Some(match (planner.error_of(&read.key()), ends) {

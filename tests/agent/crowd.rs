@@ -3,7 +3,8 @@
 use lastcall::cli::{AgentSettings, Settings};
 use lastcall::config::Config;
 use lastcall::model::{
-    Action, Findings, Found, Group, Health, Instance, Member, NodeIdentity, Observation, Outcome, Picture, Target,
+    Action, Findings, Found, Group, Health, Hook, Instance, Member, Membership, NodeIdentity, Observation, Outcome,
+    Picture, Target,
 };
 use lastcall::notice::{Cause, Notice, Source};
 use lastcall::plan::plan;
@@ -28,7 +29,7 @@ fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Ve
     for place in 0..NODES {
         let instance = Instance { id: target.id.clone(), ..Instance::default() };
         let mut picture = Picture::new(instance, NodeIdentity::None, began, f64::from(place) / f64::from(NODES));
-        picture.observe(Observation::Heard(Notice::new(Cause::Requested, Source::Imds, began)), began, 0.0);
+        picture.observe(Observation::Heard(Notice::new(Cause::Termination, Source::Imds, began)), began, 0.0);
         let mut has_finished = false;
         for half_second in 0..400 {
             let (now, second) = (began + millis(half_second * 500), half_second / 2);
@@ -46,12 +47,24 @@ fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Ve
             has_finished = plan.saved.drain.as_ref().is_some_and(|drain| drain.balancers_left.is_some());
             picture.remember(plan.saved);
             for action in plan.actions {
-                let outcome = if let Action::ReadMembers(_) = action {
-                    reads.push(second);
-                    let draining = Member { target: target.clone(), health: Health::Draining };
-                    Outcome::Members(Vec::from_iter((second < delay).then_some(draining)))
-                } else {
-                    Outcome::Done
+                let outcome = match action {
+                    Action::ReadMembers(_) => {
+                        reads.push(second);
+                        let draining = Member { target: target.clone(), health: Health::Draining };
+                        Outcome::Members(Vec::from_iter((second < delay).then_some(draining)))
+                    }
+                    Action::ReadMembership => {
+                        let state = if second < delay { "Terminating" } else { "Terminating:Wait" };
+                        Outcome::Membership(Some(Membership { group: "workers".into(), state: state.into() }))
+                    }
+                    Action::ReadHooks(_) => Outcome::Hooks(vec![Hook {
+                        name: "lastcall".into(),
+                        heartbeat: seconds(300),
+                        global_timeout: seconds(30_000),
+                        target_arn: None,
+                        abandons: false,
+                    }]),
+                    _ => Outcome::Done,
                 };
                 picture.begin(&action, now);
                 picture.observe(Observation::Answered(Box::new(action), Ok(outcome)), now, 0.0);
@@ -71,7 +84,9 @@ fn assert_spread(reads: &[u64]) {
 
 #[test]
 fn targets_that_auto_scaling_deregistered_together_are_not_read_together() {
-    assert_spread(&reads(100, |_, _| {}, false));
+    for delay in [60, 100] {
+        assert_spread(&reads(delay, |_, _| {}, false));
+    }
 }
 
 #[test]
