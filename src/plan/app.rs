@@ -26,8 +26,8 @@ pub struct App<'a> {
     pub available: BTreeSet<&'a str>,
     /// The nodes of its Services' ready endpoints, by pod UID, for each Service.
     pub endpoints: Vec<BTreeMap<&'a str, &'a str>>,
-    /// Available siblings that are not marked, less those that this plan marks.
-    staying: u32,
+    /// The available siblings that are not marked, less those that this plan marks.
+    staying: BTreeSet<&'a str>,
     /// Siblings that hold a place under `maxSurge`, and those that this plan adds.
     pub surging: u32,
     /// This plan has given one of our pods such a place.
@@ -59,7 +59,7 @@ impl<'a> App<'a> {
         });
         let endpoints = endpoints.unwrap_or_default();
 
-        let (mut available, mut staying, mut surging) = (BTreeSet::new(), 0, 0);
+        let (mut available, mut staying, mut surging) = (BTreeSet::new(), BTreeSet::new(), 0);
         for sibling in siblings.iter().flatten() {
             let is_marked = sibling.mark.is_some_and(|expiry| !planner.reached(expiry));
             let is_routed = context.services.iter().zip(&endpoints).all(|(service, ready)| {
@@ -71,7 +71,9 @@ impl<'a> App<'a> {
                 .is_some_and(|since| workload.min_ready.is_zero() || planner.reached(since + workload.min_ready));
             if is_ready && is_routed && pod_targets::is_healthy(planner, sibling, &context.groups) {
                 available.insert(sibling.id.uid.as_str());
-                staying += u32::from(!is_marked);
+                if !is_marked {
+                    staying.insert(sibling.id.uid.as_str());
+                }
             }
             surging += u32::from(match &sibling.release {
                 Some(release) => {
@@ -107,25 +109,35 @@ impl<'a> App<'a> {
         seen.filter(|seen| !planner.is_writing(&CallKey::change_pod(&pod.id), seen.version)).ok_or(Step::Busy)
     }
 
-    /// How many other available pods would be left if `pod` went.
-    pub fn others_staying(&self, planner: &Planner<'_>, pod: &Pod) -> u32 {
-        self.staying.saturating_sub(u32::from(self.counts_as_staying(planner, pod)))
+    /// The other available pods that would be left if `pod` went.
+    pub fn left_without(&self, pod: &Pod) -> impl Iterator<Item = &'a Pod> {
+        self.pods().filter(|other| other.id != pod.id && self.staying.contains(other.id.uid.as_str()))
     }
 
-    fn counts_as_staying(&self, planner: &Planner<'_>, pod: &Pod) -> bool {
-        self.available.contains(pod.id.uid.as_str()) && pod.mark.is_none_or(|expiry| expiry <= planner.now)
+    /// How many those are.
+    pub fn others_staying(&self, pod: &Pod) -> u32 {
+        self.staying.len() as u32 - u32::from(self.staying.contains(pod.id.uid.as_str()))
     }
 
     /// Clears `pod`, as `own_view` gives it, to go with `need` others left. `short` is the wait otherwise.
     pub fn clear(&mut self, planner: &mut Planner<'_>, pod: &Pod, need: u32, short: Wait) -> Result<(), Step> {
-        let counted = self.counts_as_staying(planner, pod);
-        if self.others_staying(planner, pod) < need {
+        if self.others_staying(pod) < need {
             // Waiting gives up any mark, so the pod is one more for our other pods to count on.
-            self.staying += u32::from(!counted && self.available.contains(pod.id.uid.as_str()));
+            self.staying.extend(self.available.get(pod.id.uid.as_str()));
             return Err(Step::Wait(short));
         }
-        self.hold_mark(planner, pod)
-            .inspect_err(|step| self.staying -= u32::from(counted && matches!(step, Step::Change(_))))
+        let marked = self.hold_mark(planner, pod);
+        if matches!(marked, Err(Step::Change(_))) {
+            self.staying.remove(pod.id.uid.as_str());
+        }
+        marked
+    }
+
+    /// Whether `pod` is marked, and so is a sibling that is not released. That one's mark is most likely for a place
+    /// under `maxSurge`, and goes with its release.
+    pub fn is_beside_a_brief_mark(&self, now: Time, pod: &Pod) -> bool {
+        let is_marked = |pod: &Pod| pod.mark.is_some_and(|expiry| expiry > now);
+        is_marked(pod) && self.pods().any(|other| !other.detached && is_marked(other))
     }
 
     pub fn hold_mark(&self, planner: &mut Planner<'_>, pod: &Pod) -> Result<(), Step> {

@@ -33,6 +33,10 @@ pub fn entries_of<'a>(planner: &Planner<'a>, pod: &Pod) -> impl Iterator<Item = 
     planner.picture.catalog.listing.iter().flat_map(|listing| &listing.entries).filter(|entry| entry.is_of(pod))
 }
 
+fn is_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
+    entries_of(planner, pod).any(|entry| planner.picture.catalog.critical.contains_key(&entry.id))
+}
+
 /// Why the drain does not wait for Consul, if it does not.
 fn trouble(planner: &Planner<'_>) -> Option<String> {
     let error = [CallKey::CATALOG, CallKey::CATALOG_HEALTH].iter().find_map(|key| planner.call_of(key)?.error.clone());
@@ -201,17 +205,13 @@ fn write(planner: &mut Planner<'_>, mut changes: Vec<CatalogChange>) {
 
 /// Waits until the pods that replace `pod` pass their checks in Consul too.
 pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: u32) -> Result<(), Wait> {
-    let is_past_this = entries_of(planner, pod).any(|entry| planner.picture.catalog.critical.contains_key(&entry.id));
     let entries: Vec<&Entry> =
         entries_of(planner, pod).filter(|entry| twin_ids(entry, pod).contains(&entry.id.id)).collect();
-    let others: Vec<&Pod> =
-        app.pods().filter(|other| other.id != pod.id && app.available.contains(other.id.uid.as_str())).collect();
-    let Some(newest) = others.iter().filter_map(|other| other.ready_since).max() else { return Ok(()) };
-    if buffer(planner).is_none()
-        || entries.is_empty()
-        || is_past_this
-        || planner.reached(newest + app.workload.min_ready + PASSING_WAIT)
-    {
+    if buffer(planner).is_none() || entries.is_empty() || is_critical(planner, pod) {
+        return Ok(());
+    }
+    let newest = app.left_without(pod).filter_map(|other| other.ready_since).max();
+    if newest.is_none_or(|newest| planner.reached(newest + app.workload.min_ready + PASSING_WAIT)) {
         return Ok(());
     }
     // One reading serves every pod of the node.
@@ -219,8 +219,10 @@ pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: 
     let answer = planner.every(HEALTH_POLL, Action::ReadPassing(all.map(|entry| entry.service.clone()).collect()));
     if let Some(Outcome::Passing(passing)) = answer.map(|answer| &answer.outcome) {
         let passes =
-            |other: &&&Pod| entries.iter().all(|entry| twin_ids(entry, other).iter().any(|id| passing.contains(id)));
-        if others.iter().filter(passes).count() >= need as usize {
+            |other: &&Pod| entries.iter().all(|entry| twin_ids(entry, other).iter().any(|id| passing.contains(id)));
+        // The reading may be older than our own check on a sibling.
+        let serving = app.left_without(pod).filter(passes).filter(|other| !is_critical(planner, other));
+        if serving.take(need as usize).count() == need as usize {
             return Ok(());
         }
     }

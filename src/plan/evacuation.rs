@@ -137,7 +137,7 @@ pub fn await_replacement(
     {
         return Err(Step::Change(PodChange::Restore(release.clone())));
     }
-    if app.others_staying(planner, pod) >= need {
+    if app.others_staying(pod) >= need {
         return Ok(need);
     }
     let trouble = app.trouble();

@@ -6,7 +6,7 @@ use super::app::{App, is_stopped};
 use super::budgets::{self, Allowances};
 use super::subject::{Context, Order, Subject};
 use super::{Planner, Wait, WaitKind, catalog, evacuation, pod_targets};
-use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason};
+use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason, Release};
 use crate::names;
 use crate::time::{Time, seconds, spell};
 
@@ -133,9 +133,7 @@ fn clear_to_evict<'a>(
         Some(app) if subject.is_evacuated() => {
             let release = evacuation::release(planner, subject, pod, app, drain)?;
             if is_serving {
-                let need = evacuation::await_replacement(planner, pod, release, app, drain)?;
-                catalog::await_passing(planner, pod, app, need).map_err(Step::Wait)?;
-                guard = Some((need, evacuation::replacement_wait()));
+                guard = Some((await_cover(planner, pod, release, app, drain)?, evacuation::replacement_wait()));
             }
         }
         _ if !planner.plan.response.evict => {
@@ -171,6 +169,23 @@ fn clear_to_evict<'a>(
     Ok(budget)
 }
 
+/// Waits until enough other pods serve, in Kubernetes and in Consul. Returns how many that is.
+fn await_cover(
+    planner: &mut Planner<'_>,
+    pod: &Pod,
+    release: &Release,
+    app: &App<'_>,
+    drain: &mut Drain,
+) -> Result<u32, Step> {
+    let cover = evacuation::await_replacement(planner, pod, release, app, drain)
+        .and_then(|need| catalog::await_passing(planner, pod, app, need).map(|()| need).map_err(Step::Wait));
+    match cover {
+        // It may be out of traffic already, and is not put back for a moment's shortfall.
+        Err(Step::Wait(wait)) if app.is_beside_a_brief_mark(planner.now, pod) => Err(Step::Hold(wait)),
+        cover => cover,
+    }
+}
+
 fn unknown<'s>(subject: &'s Subject<'_>, app: Option<&'s App<'_>>) -> Option<&'s Wait> {
     subject.context.as_ref().err().or_else(|| app?.siblings.as_ref().err())
 }
@@ -197,7 +212,7 @@ pub fn patience(planner: &mut Planner<'_>, pod: &Pod, drain: &Drain) -> Option<(
 }
 
 fn floor_gives_way(planner: &mut Planner<'_>, pod: &Pod, app: &mut App<'_>, need: u32, drain: &Drain) -> bool {
-    if drain.deadline.is_none() || app.gave_way || app.unsettled || app.others_staying(planner, pod) >= need {
+    if drain.deadline.is_none() || app.gave_way || app.unsettled || app.others_staying(pod) >= need {
         return false;
     }
     let timeout = planner.policy.surge_timeout;

@@ -110,6 +110,34 @@ async fn instances_turn_critical_before_their_pods_stop_and_no_service_loses_a_h
 }
 
 #[tokio::test]
+async fn a_sibling_that_is_leaving_too_does_not_stand_in_for_a_replacement() {
+    let ((world, node, spare), consul) = tokio::join!(two_nodes(), Consul::start(json!({})));
+    world.deploy([App::deployment("mesh", 2).max_surge(2).on([&node]).service(json!({}))]).await;
+    let register = async |machine: &Machine, index: usize| {
+        let name = world.pods_on(machine, "mesh")[index].name.clone();
+        let pods = world.records().lock().unwrap().pods.clone();
+        let (uid, pod) = pods.iter().find(|(_, pod)| pod.name == name).unwrap();
+        consul.put("catalog/register", registration(&world.name, uid, pod, false)).await;
+    };
+    register(&node, 0).await;
+    register(&node, 1).await;
+    consul.watch(&world);
+    let _agent = agent(&world, &node, &consul).await;
+    world.scale_in(&node);
+    until("both replacements are ready", async || {
+        world.pods_on(&spare, "mesh").iter().filter(|pod| pod.ready).count() == 2
+    })
+    .await;
+
+    register(&spare, 0).await;
+    until("an old pod is evicted", async || world.pods_on(&node, "mesh").iter().any(|pod| pod.evicted)).await;
+    assert_eq!(consul.history().critical.len(), 1);
+    register(&spare, 1).await;
+    world.completed(&node).await;
+    assert_eq!(consul.history().fewest_healthy["mesh"], 2);
+}
+
+#[tokio::test]
 async fn an_instance_of_an_earlier_pod_of_the_same_name_is_removed_while_the_present_one_stays_healthy() {
     let ((world, node), consul) = tokio::join!(one_node(), Consul::start(json!({})));
     world.deploy([immovable("store-0")]).await;

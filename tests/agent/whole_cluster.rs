@@ -27,8 +27,8 @@ async fn with_bindings() -> World {
     world
 }
 
-/// Checks from the records that some healthy target was serving at every moment since `from`.
-fn assert_never_empty(world: &World, app: &str, from: Instant) {
+/// Checks from the records that `least` healthy targets were serving at every moment since `from`.
+fn assert_keeps_targets(world: &World, app: &str, least: usize, from: Instant) {
     let (balancer, pods) = (world.balancer(app), world.pods(app));
     let spans = balancer.targets.iter().map(|target| {
         let pod = pods.iter().find(|pod| pod.address.as_ref() == Some(&target.id)).unwrap();
@@ -36,22 +36,20 @@ fn assert_never_empty(world: &World, app: &str, from: Instant) {
     });
     let spans: Vec<(Instant, Option<Instant>)> = spans.collect();
     for moment in spans.iter().filter_map(|(_, end)| *end).filter(|end| *end > from) {
-        assert!(
-            spans.iter().any(|(start, end)| *start <= moment && end.is_none_or(|end| end > moment)),
-            "{app} had no target {:?} in",
-            moment - from
-        );
+        let serving =
+            spans.iter().filter(|(start, end)| *start <= moment && end.is_none_or(|end| end > moment)).count();
+        assert!(serving >= least, "{app} had {serving} targets {:?} in", moment - from);
     }
 }
 
 #[tokio::test]
-async fn pods_that_are_targets_always_have_a_healthy_peer_and_stop_only_once_out_of_traffic() {
+async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_of_traffic() {
     let world = with_bindings().await;
     let node = world.machine("a").await;
     let gate = json!({"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]});
     let pre_stop = json!({"lifecycle": {"preStop": {"sleep": {"seconds": 20}}}});
     let apps = [
-        App::deployment("plain", 2).max_surge(1),
+        App::deployment("plain", 4).max_surge(1),
         App::deployment("gated", 1).pod_spec(gate.clone()),
         App::deployment("sleeping", 1).container(pre_stop.clone()),
         App::deployment("both", 1).pod_spec(gate).container(pre_stop),
@@ -89,8 +87,9 @@ async fn pods_that_are_targets_always_have_a_healthy_peer_and_stop_only_once_out
     let completed = world.completed(&node).await;
 
     for app in &apps {
-        assert_never_empty(&world, &app.name, began);
+        assert_keeps_targets(&world, &app.name, if app.name == "store" { 1 } else { app.replicas }, began);
     }
+    assert_eq!(world.aws.calls("RegisterTargets").len(), 0, "a pod was taken out and put back");
     for (app, lead) in [("plain", 15), ("gated", 15), ("many", 15), ("store", 15), ("network", 20)] {
         for pod in world.pods_on(&node, app) {
             let balancer = world.balancer(app);

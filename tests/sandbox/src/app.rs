@@ -134,6 +134,10 @@ impl App {
         self.with("v1", "Service", name, spec, patch)
     }
 
+    pub(crate) fn has_service(&self) -> bool {
+        self.companions.iter().any(|companion| companion["kind"] == "Service")
+    }
+
     fn with(mut self, version: &str, kind: &str, name: String, mut spec: Value, patch: Value) -> Self {
         merge(&mut spec, patch);
         self.companions.push(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}));

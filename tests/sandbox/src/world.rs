@@ -198,7 +198,7 @@ impl World {
         self.patch(&format!("/api/v1/nodes/{}", machine.node), patch).await;
     }
 
-    /// Creates the apps, and waits until they are whole and their budgets have noticed.
+    /// Creates the apps, and waits until they are whole and their budgets and Services have noticed.
     pub async fn deploy(&self, apps: impl IntoIterator<Item = App>) {
         let apps: Vec<App> = apps.into_iter().collect();
         let create = async |app: &App| {
@@ -226,6 +226,18 @@ impl World {
             })
         })
         .await;
+        for app in apps.iter().filter(|app| app.has_service()) {
+            until(&format!("{} has its endpoints", app.name), async || self.ready_endpoints(app).await >= app.replicas)
+                .await;
+        }
+    }
+
+    async fn ready_endpoints(&self, app: &App) -> usize {
+        let (namespace, name) = (app.namespace.as_ref().unwrap_or(&self.name), &app.name);
+        let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
+        let slices = self.get(&format!("{slices}?labelSelector=kubernetes.io/service-name%3D{name}")).await;
+        let endpoints = slices["items"].as_array().unwrap().iter().filter_map(|slice| slice["endpoints"].as_array());
+        endpoints.flatten().filter(|endpoint| endpoint["conditions"]["ready"] == true).count()
     }
 
     /// A CSI volume and its claim. It detaches in `detach`, or never.
