@@ -1,5 +1,6 @@
 //! One scenario's share of a control plane, with its own nodes, namespace and AWS account.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -220,10 +221,14 @@ impl World {
         }
         until("the budgets have counted their pods", async || {
             let budgets = self.get("/apis/policy/v1/namespaces/{ns}/poddisruptionbudgets").await;
-            budgets["items"].as_array().unwrap().iter().all(|budget| {
+            // When a pod that has several budgets changes, Kubernetes recounts only one of them.
+            let mut counted = BTreeMap::new();
+            for budget in budgets["items"].as_array().unwrap() {
                 let app = budget["spec"]["selector"]["matchLabels"]["app"].as_str().unwrap();
-                budget["status"]["currentHealthy"] == self.records.lock().unwrap().count(app).fewest_ready
-            })
+                let ready = self.records.lock().unwrap().count(app).fewest_ready;
+                *counted.entry(app).or_insert(false) |= budget["status"]["currentHealthy"] == ready;
+            }
+            counted.into_values().all(|is_counted| is_counted)
         })
         .await;
         for app in apps.iter().filter(|app| app.has_service()) {
