@@ -41,6 +41,8 @@ pub struct Handled {
     pub unpatchable: bool,
     /// It is not marked again before this.
     pub paused_until: Time,
+    /// When we last registered it again. A group's earlier readings say nothing of it.
+    pub rejoined: Time,
     /// Its workload's namespace and name, which outlive the pod in this record.
     pub workload: Option<(String, String)>,
 }
@@ -101,7 +103,11 @@ impl Picture {
                 }
             }
             (Action::Register(group, targets), _) => {
-                self.saved.departures.retain(|known| known.group != *group || !targets.contains(&known.target));
+                let departures = &mut self.saved.departures;
+                let back = departures.extract_if(.., |known| known.group == *group && targets.contains(&known.target));
+                for uid in back.filter_map(|departure| departure.pod) {
+                    self.handled.entry(uid).or_default().rejoined = now;
+                }
             }
             _ => {}
         }

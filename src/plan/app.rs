@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::steps::Step;
 use super::subject::Context;
-use super::{Planner, Wait, WaitKind, pod_targets};
+use super::{Planner, Wait, WaitKind, catalog, pod_targets};
 use crate::model::{CallKey, Drain, Endpoints, Filter, Kind, Pod, PodChange, Query, Selector, Service, Workload};
 use crate::names;
 use crate::time::{Time, seconds};
@@ -77,7 +77,7 @@ impl<'a> App<'a> {
             }
             surging += u32::from(match &sibling.release {
                 Some(release) => {
-                    sibling.detached && !release.held && !(is_marked && lingers(planner, sibling, context))
+                    sibling.detached && !release.held && !(is_marked && lingers(planner, sibling, pod, context))
                 }
                 None => is_marked,
             });
@@ -122,9 +122,10 @@ impl<'a> App<'a> {
     /// Clears `pod`, as `own_view` gives it, to go with `need` others left. `short` is the wait otherwise.
     pub fn clear(&mut self, planner: &mut Planner<'_>, pod: &Pod, need: u32, short: Wait) -> Result<(), Step> {
         if self.others_staying(pod) < need {
+            let step = self.shortfall(planner, pod, need, short);
             // Waiting gives up any mark, so the pod is one more for our other pods to count on.
-            self.staying.extend(self.available.get(pod.id.uid.as_str()));
-            return Err(Step::Wait(short));
+            self.staying.extend(self.available.get(pod.id.uid.as_str()).filter(|_| matches!(step, Step::Wait(_))));
+            return Err(step);
         }
         let marked = self.hold_mark(planner, pod);
         if matches!(marked, Err(Step::Change(_))) {
@@ -133,11 +134,13 @@ impl<'a> App<'a> {
         marked
     }
 
-    /// Whether `pod` is marked, and so is a sibling that is not released. That one's mark is most likely for a place
-    /// under `maxSurge`, and goes with its release.
-    pub fn is_beside_a_brief_mark(&self, now: Time, pod: &Pod) -> bool {
-        let is_marked = |pod: &Pod| pod.mark.is_some_and(|expiry| expiry > now);
-        is_marked(pod) && self.pods().any(|other| !other.detached && is_marked(other))
+    /// The step of a pod that has too few others staying. One that is out of traffic was cleared before the marks that
+    /// make it so, and their owners count it as gone. So it goes back only if too few others serve at all.
+    pub fn shortfall(&self, planner: &Planner<'_>, pod: &Pod, need: u32, wait: Wait) -> Step {
+        let is_marked = pod.mark.is_some_and(|expiry| expiry > planner.now);
+        let is_out = pod_targets::is_taken_out(planner, pod) || catalog::may_be_critical(planner, pod);
+        let serving = self.available.len() - usize::from(self.available.contains(pod.id.uid.as_str()));
+        if is_marked && is_out && serving >= need as usize { Step::Hold(wait) } else { Step::Wait(wait) }
     }
 
     pub fn hold_mark(&self, planner: &mut Planner<'_>, pod: &Pod) -> Result<(), Step> {
@@ -188,9 +191,10 @@ impl<'a> App<'a> {
     }
 }
 
-/// Whether a pod that is cleared to go is then still held for its traffic.
-fn lingers(planner: &Planner<'_>, pod: &Pod, context: &Context<'_>) -> bool {
-    !context.groups.is_empty() && !pod.has_pre_stop || super::catalog::entries_of(planner, pod).next().is_some()
+/// Whether a marked sibling of `own` is only held until its traffic has ended. On another node that is a guess.
+fn lingers(planner: &Planner<'_>, sibling: &Pod, own: &Pod, context: &Context<'_>) -> bool {
+    let is_out = pod_targets::is_taken_out(planner, sibling) || catalog::is_critical(planner, sibling);
+    is_out || sibling.node != own.node && !context.groups.is_empty() && !sibling.has_pre_stop
 }
 
 pub fn is_stopped(planner: &Planner<'_>, pod: &Pod) -> bool {

@@ -19,6 +19,8 @@ pub struct Allowances<'a>(BTreeMap<&'a str, Allowance>);
 #[derive(Default)]
 struct Allowance {
     taken: u32,
+    /// The part of `taken` that is calls under way, which may be no evictions or be in the budget already.
+    in_flight: u32,
     last_refusal: Option<Time>,
 }
 
@@ -32,6 +34,7 @@ impl<'a> Allowances<'a> {
             for budget in &subject.budgets {
                 let allowance = allowances.0.entry(&budget.uid).or_default();
                 allowance.taken += u32::from(in_flight);
+                allowance.in_flight += u32::from(in_flight);
                 allowance.last_refusal = allowance.last_refusal.max(refused.map(|(at, _)| at));
             }
         }
@@ -59,6 +62,11 @@ impl<'a> Allowances<'a> {
                 let is_probe_due = allowance.taken == 0
                     && allowance.last_refusal.is_none_or(|at| planner.reached(at + RETRY_INTERVAL));
                 let is_open = !is_unchanged && (allowance.taken < budget.allowed || may_probe && is_probe_due);
+                // A marked pod may be out of traffic, and is not put back on a guess.
+                let may_be_open = !is_unchanged && allowance.taken - allowance.in_flight < budget.allowed;
+                if !is_open && may_be_open && pod.mark.is_some() {
+                    return Err(Step::Busy);
+                }
                 allowance.taken += u32::from(is_open);
                 is_open
             }

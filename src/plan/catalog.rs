@@ -6,7 +6,7 @@ use std::time::Duration;
 use sha1::{Digest, Sha1};
 
 use super::app::{App, is_stopped, ready_endpoints};
-use super::subject::{Subject, services_of};
+use super::subject::{Subject, registered_by, services_of};
 use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::{
     Action, CONTROLLER_WAIT, CallKey, CatalogCall, CatalogChange, Drain, Entry, Node, Note, Outcome, Pod, Reason,
@@ -27,14 +27,22 @@ const LISTING_POLL: Duration = seconds(10);
 pub struct WantedHealth {
     stopping: BTreeSet<String>,
     staying: BTreeSet<String>,
+    /// When to list again for a pod that is newer than the listing.
+    listing_due: Option<Time>,
 }
 
 pub fn entries_of<'a>(planner: &Planner<'a>, pod: &Pod) -> impl Iterator<Item = &'a Entry> {
     planner.picture.catalog.listing.iter().flat_map(|listing| &listing.entries).filter(|entry| entry.is_of(pod))
 }
 
-fn is_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
+pub fn is_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
     entries_of(planner, pod).any(|entry| planner.picture.catalog.critical.contains_key(&entry.id))
+}
+
+/// Whether the pod has our check, or a write that is under way may give it one.
+pub fn may_be_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
+    let is_calling = planner.call_of(&CallKey::CATALOG).is_some_and(|call| call.in_flight);
+    is_critical(planner, pod) || is_calling && entries_of(planner, pod).next().is_some()
 }
 
 /// Why the drain does not wait for Consul, if it does not.
@@ -69,6 +77,11 @@ impl WantedHealth {
         self.stopping.insert(pod.id.uid.clone());
         let Some(buffer) = buffer(planner) else { return Ok(()) };
         await_listing(planner)?;
+        let registered = registered_by(planner, pod);
+        if planner.picture.catalog.listed < registered && entries_of(planner, pod).next().is_none() {
+            self.listing_due = self.listing_due.max(Some(registered));
+            return Err(Wait::unknown("Consul's catalog", None));
+        }
         let critical = &planner.picture.catalog.critical;
         match entries_of(planner, pod).map(|entry| critical.get(&entry.id)).collect::<Option<Vec<_>>>() {
             Some(since) if since.iter().max().is_none_or(|latest| planner.reached(**latest + buffer)) => Ok(()),
@@ -97,14 +110,18 @@ impl WantedHealth {
             );
         }
         let catalog = &planner.picture.catalog;
-        let (mut changes, mut read_due) = (Vec::new(), (!pods_gone).then_some(catalog.listed + LISTING_POLL));
+        let mut changes = Vec::new();
         let entries = || catalog.listing.iter().flat_map(|listing| &listing.entries);
         planner.plan.saved.in_consul |= entries().next().is_some();
-        let mut leftovers = Vec::new();
+        let (mut leftovers, mut is_unsure) = (Vec::new(), false);
         for entry in entries().filter(|_| own_pods.doubt.is_none()) {
             let pod = own_pods.iter().find(|pod| entry.is_of(pod));
             if pod.is_none() {
                 let departed = catalog.departed.get(&(entry.pod_namespace.clone(), entry.pod_name.clone())).copied();
+                if departed.is_none() && !is_absent(planner, node, entry) {
+                    is_unsure = true;
+                    continue;
+                }
                 leftovers.push((departed.unwrap_or(drain.started.max(planner.picture.since)), entry));
             }
             match (pod.map_or(Some(true), |pod| self.is_unfit(planner, pod)), catalog.critical.contains_key(&entry.id))
@@ -114,7 +131,9 @@ impl WantedHealth {
                 _ => {}
             }
         }
-        read_due = read_due.into_iter().chain(clear_leftovers(&leftovers, catalog.listed, &mut changes)).min();
+        let next_look = clear_leftovers(&leftovers, catalog.listed, &mut changes);
+        let poll = (!pods_gone).then_some(catalog.listed + LISTING_POLL);
+        let read_due = [poll, next_look, self.listing_due].into_iter().flatten().min();
         let leftovers = leftovers.len();
 
         let emptied = drain.pods_gone.filter(|_| pods_gone);
@@ -128,7 +147,7 @@ impl WantedHealth {
         // The node goes only on a listing so recent that nothing can have been added unseen.
         let is_stale = removal.is_some() && planner.now > catalog.listed + seconds(3);
         changes.extend(removal);
-        let is_busy = !is_current || !changes.is_empty() || leftovers > 0;
+        let is_busy = !is_current || is_unsure || !changes.is_empty() || leftovers > 0;
         if !is_current || is_stale || changes.is_empty() && read_due.is_some_and(|due| planner.reached(due)) {
             planner.call(read(node, catalog.listing.is_none()));
         } else if !changes.is_empty() {
@@ -171,6 +190,12 @@ impl WantedHealth {
         };
         if is_ready { (self.staying.contains(uid) || pod.stays()).then_some(false) } else { Some(true) }
     }
+}
+
+/// Whether a fresh listing of the node's pods lacks the entry's pod too. A watch can fall behind without a sign.
+fn is_absent(planner: &mut Planner<'_>, node: &Node, entry: &Entry) -> bool {
+    let answer = planner.read(Action::CountPods(node.name.clone()), planner.picture.catalog.listed, "");
+    matches!(answer.map(|answer| &answer.outcome), Ok(Outcome::Pods(pods)) if !pods.iter().any(|pod| entry.is_of(pod)))
 }
 
 /// Removes the instances, each with the time its pod went, that consul-k8s has had its turn at.

@@ -142,10 +142,11 @@ pub fn await_replacement(
     }
     let trouble = app.trouble();
     fall_back_when_due(planner, pod, app, drain, trouble.as_deref().unwrap_or("no new pod became available"));
-    Err(Step::Wait(match trouble {
+    let wait = match trouble {
         Some(why) => Wait::new(WaitKind::NoReplacement, format!("no replacement yet: {why}")),
         None => replacement_wait(),
-    }))
+    };
+    Err(app.shortfall(planner, pod, need, wait))
 }
 
 pub fn replacement_wait() -> Wait {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::subject::Subject;
+use super::subject::{Subject, registered_by};
 use super::{Planner, Seen, Wait, WaitKind, balancers};
-use crate::model::{Action, Departure, Group, Health, Member, Outcome, Pod, Stage, Target};
+use crate::model::{Action, CallKey, Departure, Group, Health, Member, Outcome, Pod, Stage, Target};
 use crate::time::{Time, millis, seconds};
 
 /// How long an application balancer may still send new requests to a deregistered target.
@@ -21,15 +21,19 @@ fn poll(planner: &mut Planner<'_>, group: &Group) {
     planner.every(POLL.max(READ_SPACING * polled), Action::ReadMembers(group.clone()));
 }
 
-fn last_reading<'a>(planner: &Planner<'a>, group: &Group) -> Option<&'a [Member]> {
-    planner.answer(&Action::ReadMembers(group.clone())).map(balancers::members)
+fn rejoined(planner: &Planner<'_>, pod: &Pod) -> Time {
+    planner.picture.handled.get(&pod.id.uid).map(|handled| handled.rejoined).unwrap_or_default()
+}
+
+fn last_reading<'a>(planner: &Planner<'a>, group: &Group, since: Time) -> Option<&'a [Member]> {
+    planner.answer(&Action::ReadMembers(group.clone())).filter(|answer| answer.asked >= since).map(balancers::members)
 }
 
 fn is_at(pod: &Pod, member: &Member) -> bool {
     pod.addresses.contains(&member.target.id)
 }
 
-fn is_taken_out(planner: &Planner<'_>, pod: &Pod) -> bool {
+pub fn is_taken_out(planner: &Planner<'_>, pod: &Pod) -> bool {
     planner.plan.saved.departures.iter().any(|departure| departure.pod.as_ref() == Some(&pod.id.uid))
 }
 
@@ -53,7 +57,7 @@ pub fn is_healthy(planner: &mut Planner<'_>, pod: &Pod, groups: &[&Group]) -> bo
     }
     let mut unhealthy = 0;
     for group in groups {
-        if !last_reading(planner, group).is_some_and(serves) {
+        if !last_reading(planner, group, rejoined(planner, pod)).is_some_and(serves) {
             unhealthy += 1;
             poll(planner, group);
         }
@@ -98,7 +102,8 @@ impl Leaving {
         let listed = planner.read(Action::ReadGroup(group.clone()), Time::default(), &what);
         let is_known = |departure: &Departure| departure.group == *group && departure.pod.as_ref() == Some(&pod.id.uid);
         if !planner.plan.saved.departures.iter().any(is_known) {
-            let members = balancers::members(planner.read(read.clone(), planner.now - READING_LIFETIME, &what)?);
+            let since = (planner.now - READING_LIFETIME).max(rejoined(planner, pod)).max(registered_by(planner, pod));
+            let members = balancers::members(planner.read(read.clone(), since, &what)?);
             let network = matches!(&listed?.outcome, Outcome::Group(Some(listed)) if listed.network);
             let departures = members.iter().filter(|member| is_at(pod, member)).map(|member| Departure {
                 group: group.clone(),
@@ -125,6 +130,7 @@ impl Leaving {
             quiet_from = quiet_from.max(Some(departure.since + lead));
         }
         planner.plan.saved.departures = departures;
+        let is_changing = planner.call_of(&CallKey::change_targets(group)).is_some_and(|call| call.in_flight);
         match quiet_from {
             None => Ok(()),
             Some(_) if is_registered => Err(balancers::leaving(planner, group, &what)),
@@ -133,6 +139,8 @@ impl Leaving {
                 poll(planner, group);
                 Err(Wait::new(WaitKind::Balancer, format!("{group} may send it requests until {quiet}")))
             }
+            // The call under way may be one that puts this very pod back.
+            Some(_) if is_changing => Err(balancers::leaving(planner, group, &what)),
             Some(quiet) => planner.read(read, quiet.max(planner.now - READING_LIFETIME), &what).map(drop),
         }
     }

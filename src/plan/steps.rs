@@ -6,7 +6,7 @@ use super::app::{App, is_stopped};
 use super::budgets::{self, Allowances};
 use super::subject::{Context, Order, Subject};
 use super::{Planner, Wait, WaitKind, catalog, evacuation, pod_targets};
-use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason, Release};
+use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason};
 use crate::names;
 use crate::time::{Time, seconds, spell};
 
@@ -133,7 +133,10 @@ fn clear_to_evict<'a>(
         Some(app) if subject.is_evacuated() => {
             let release = evacuation::release(planner, subject, pod, app, drain)?;
             if is_serving {
-                guard = Some((await_cover(planner, pod, release, app, drain)?, evacuation::replacement_wait()));
+                let need = evacuation::await_replacement(planner, pod, release, app, drain)?;
+                catalog::await_passing(planner, pod, app, need)
+                    .map_err(|wait| app.shortfall(planner, pod, need, wait))?;
+                guard = Some((need, evacuation::replacement_wait()));
             }
         }
         _ if !planner.plan.response.evict => {
@@ -167,23 +170,6 @@ fn clear_to_evict<'a>(
     let quiet = scene.health.await_quiet(planner, pod);
     scene.leaving_groups.await_drained(planner, pod, &context.groups).and(quiet).map_err(Step::Hold)?;
     Ok(budget)
-}
-
-/// Waits until enough other pods serve, in Kubernetes and in Consul. Returns how many that is.
-fn await_cover(
-    planner: &mut Planner<'_>,
-    pod: &Pod,
-    release: &Release,
-    app: &App<'_>,
-    drain: &mut Drain,
-) -> Result<u32, Step> {
-    let cover = evacuation::await_replacement(planner, pod, release, app, drain)
-        .and_then(|need| catalog::await_passing(planner, pod, app, need).map(|()| need).map_err(Step::Wait));
-    match cover {
-        // It may be out of traffic already, and is not put back for a moment's shortfall.
-        Err(Step::Wait(wait)) if app.is_beside_a_brief_mark(planner.now, pod) => Err(Step::Hold(wait)),
-        cover => cover,
-    }
 }
 
 fn unknown<'s>(subject: &'s Subject<'_>, app: Option<&'s App<'_>>) -> Option<&'s Wait> {

@@ -189,6 +189,12 @@ fn last_moment(pod: &Pod, deadline: Deadline) -> Time {
     deadline.at - margin - pod.grace.min(deadline.at.since(deadline.from) / 2)
 }
 
+/// Balancers and Consul learn of a pod as it turns ready, so a reading from before this may lack it.
+pub fn registered_by(planner: &Planner<'_>, pod: &Pod) -> Time {
+    // The timestamp is in whole seconds.
+    pod.ready_since.filter(|ready| *ready <= planner.now).map(|ready| ready + seconds(1)).unwrap_or_default()
+}
+
 fn selecting(kind: Kind, pod: &Pod) -> Query {
     Query::new(kind, &pod.id.namespace, Filter::Selecting(pod.labels.clone()))
 }

@@ -1,10 +1,11 @@
-//! The real planner in seeded random worlds, on a virtual clock. Kubernetes and AWS are both models here.
+//! The real planner in seeded random worlds, on a virtual clock. Kubernetes, AWS and Consul are models here.
 //!
 //! `WORLDS=100000` runs more of them, and `SEED=n` replays one and prints what happens in it.
 //! With both, the worlds are counted from that seed.
 
 mod cluster;
 mod promises;
+mod routes;
 mod run;
 mod scenario;
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lastcall::model::{
-    Amount, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange, PodId,
-    Query, Selector, Service, VolumeClaim, Workload, WorkloadKind,
+    Amount, Binding, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange,
+    PodId, Query, Selector, Service, VolumeClaim, Workload, WorkloadKind,
 };
 use lastcall::names;
 use lastcall::time::{Time, millis, seconds};
 
+use super::routes::group_of;
 use super::scenario::{AppKind, AppSpec, Exposure, Scenario};
 
 /// How long the scheduler may go on binding pods to a cordoned node.
@@ -136,6 +137,7 @@ impl Cluster {
             controller: self.controller(app),
             created: time(now),
             pending: true,
+            addresses: vec![name.clone()],
             grace: millis(spec.grace),
             host_ports: if spec.exposure == Exposure::HostPort { vec![80] } else { Vec::new() },
             claims: Vec::from_iter(spec.volume.then(|| VolumeClaim { name: name.clone(), shared: true })),
@@ -329,7 +331,7 @@ impl Cluster {
             (Kind::Service, Filter::Selecting(labels)) => {
                 let app: usize = labels["app"].parse().unwrap();
                 let local_ports = match self.apps[app].exposure {
-                    Exposure::Service => Vec::new(),
+                    Exposure::Service | Exposure::Target { .. } | Exposure::Consul { .. } => Vec::new(),
                     Exposure::LocalService => vec![80],
                     Exposure::None | Exposure::HostPort => return BTreeMap::new(),
                 };
@@ -341,6 +343,12 @@ impl Cluster {
                 let app = service.0[0].values.first().unwrap().parse().unwrap();
                 let ready = self.serving(app).map(|pod| (pod.id.uid.clone(), pod.node.clone().unwrap()));
                 one(Endpoints { ready: ready.collect() }.into())
+            }
+            (Kind::Binding, _) => {
+                let bound =
+                    (0..self.apps.len()).filter(|app| matches!(self.apps[*app].exposure, Exposure::Target { .. }));
+                let binding = |app: usize| Binding { service: app.to_string(), group: Some(group_of(app)) };
+                bound.map(|app| (app.to_string(), binding(app).into())).collect()
             }
             (Kind::Workload(kind), Filter::Named(name)) => one(self.workload(kind, name.parse().unwrap()).into()),
             (Kind::Budget, Filter::Selecting(labels)) => {

@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use lastcall::model::{Action, PodChange};
 
 use super::cluster::{Running, time};
-use super::run::{DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, PORTS, SPOT_NOTICE, World};
-use super::scenario::{AppKind, Fault, Service, Warning};
+use super::routes::{app_of, moves};
+use super::run::{CONSUL_BUFFER, DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, PORTS, SPOT_NOTICE, World};
+use super::scenario::{AppKind, Exposure, Fault, Service, Warning};
 
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
 /// How long a crowd may spread its confirmations over, twice.
 const CROWD_LAG: u64 = 25_000;
+/// How long an application balancer may still send to a deregistered pod.
+const BALANCER_LAG: u64 = 15_000;
 const MOST_PLANS: u32 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +53,7 @@ pub struct Judge {
     plans: u32,
     /// Since when nothing has needed each node.
     free_since: BTreeMap<usize, u64>,
-    /// The apps that a deadline has taken a pod from.
+    /// The apps that have lost a pod to a deadline, or as it turned ready.
     damaged: BTreeSet<usize>,
 }
 
@@ -87,6 +90,23 @@ fn only_outage_is(world: &World, service: Service) -> bool {
     world.scenario.faults.iter().all(|fault| matches!(fault, Fault::Outage { service: down, .. } if *down == service))
 }
 
+/// How long the pod has to be out of traffic before it stops, if it gets requests directly.
+fn lead(world: &World, pod: &Running) -> Option<u64> {
+    // A drain goes on without a Consul that fails.
+    let fails = |fault: &Fault| matches!(fault, Fault::Flaky { .. } | Fault::Outage { service: Service::Consul, .. });
+    match world.cluster.apps[pod.app].exposure {
+        Exposure::Target { .. } => Some(BALANCER_LAG),
+        Exposure::Consul { .. } if !world.scenario.faults.iter().any(fails) => Some(CONSUL_BUFFER),
+        _ => None,
+    }
+}
+
+fn is_withdrawn(world: &World, node: usize) -> bool {
+    world.scenario.notices.iter().any(|(of, at, warning)| {
+        *of == node && matches!(warning, Warning::Request { withdrawn_after } if at + withdrawn_after <= world.now)
+    })
+}
+
 impl Judge {
     pub fn planned(&mut self) -> Result<(), Breach> {
         self.plans += 1;
@@ -97,6 +117,7 @@ impl Judge {
     /// Judges a call just before it takes effect.
     pub fn permit(&mut self, world: &World, node: usize, action: &Action) -> Result<(), Breach> {
         let now = world.now;
+        self.permit_moves(world, node, &moves(action))?;
         match action {
             Action::Heartbeat(hook) | Action::Complete(hook) if hook.name != "lastcall" => {
                 require!(false, GoodNeighbour, "touched hook {}", hook.name)
@@ -108,12 +129,14 @@ impl Judge {
             Action::UpdateNode(change) => {
                 require!(change.name == node.to_string(), GoodNeighbour, "changed another Node")
             }
-            Action::Deregister(_, targets) => require!(
+            Action::Deregister(group, targets) if app_of(group).is_none() => require!(
                 targets.iter().all(|target| target.id == format!("i-{node}")),
                 GoodNeighbour,
                 "deregistered {targets:?}"
             ),
-            Action::ReadMembers(_) if world.scenario.crowded && world.scenario.faults.is_empty() => {
+            Action::ReadMembers(group)
+                if app_of(group).is_none() && world.scenario.crowded && world.scenario.faults.is_empty() =>
+            {
                 let is_confirming = out_of_balancers(world, node).is_some() && world.instances[node].surveys == 1;
                 require!(
                     !is_confirming || now >= world.instances[node].surveyed,
@@ -145,15 +168,41 @@ impl Judge {
         Ok(())
     }
 
-    fn permit_eviction(&self, world: &World, pod: &Running) -> Result<(), Breach> {
+    /// Judges a call that takes pods out of traffic, or puts them back.
+    fn permit_moves(&mut self, world: &World, node: usize, moves: &[(&str, bool)]) -> Result<(), Breach> {
+        let (now, cluster) = (world.now, &world.cluster);
+        let serves = |pod: &Running| world.routes.serves(cluster, pod, now);
+        for (uid, is_out) in moves {
+            let Some(pod) = cluster.pods.iter().find(|pod| pod.facts.id.uid == *uid) else { continue };
+            require!(pod.node == Some(node), GoodNeighbour, "moved {uid} on another node");
+            let (spec, Some(lead)) = (&cluster.apps[pod.app], lead(world, pod)) else { continue };
+            if last_moment(world, pod).is_some_and(|last| now + SKEW + lead >= last) {
+                self.damaged.insert(pod.app);
+            }
+            let is_evacuated = matches!(spec.kind, AppKind::Deployment { max_surge: 1.. });
+            if !is_evacuated || world.scenario.room != Some(0) || self.damaged.contains(&pod.app) {
+                continue;
+            }
+            let stays = |other: &&Running| serves(other) && !moves.contains(&(&other.facts.id.uid, true));
+            let left = cluster.pods.iter().filter(|other| other.app == pod.app).filter(stays).count() as u32;
+            require!(
+                !is_out || !serves(pod) || left >= spec.replicas,
+                MakeBeforeBreak,
+                "taking {uid} out of traffic at {now} left {left} in it"
+            );
+            let is_undisturbed =
+                world.scenario.faults.is_empty() && !(0..world.scenario.nodes).any(|node| is_withdrawn(world, node));
+            require!(*is_out || !is_undisturbed, MakeBeforeBreak, "{uid} was taken out in vain, and put back at {now}");
+        }
+        Ok(())
+    }
+
+    fn permit_eviction(&mut self, world: &World, pod: &Running) -> Result<(), Breach> {
         let (spec, left, now, id) =
             (&world.cluster.apps[pod.app], world.cluster.ready(pod.app) - 1, world.now, &pod.facts.id);
         let is_drained = out_of_balancers(world, pod.node.unwrap()).is_some_and(|at| at <= now);
         // A withdrawal may come while the eviction is on its way.
-        let is_withdrawn = world.scenario.notices.iter().any(|(node, at, warning)| {
-            Some(*node) == pod.node
-                && matches!(warning, Warning::Request { withdrawn_after } if at + withdrawn_after <= now)
-        });
+        let is_withdrawn = is_withdrawn(world, pod.node.unwrap());
         // No agent can know of a pod that has become ready since its watch last spoke.
         let is_lagging = world.scenario.faults.iter().any(|fault| matches!(fault, Fault::StaleWatches { .. }));
         let is_news = pod.facts.ready_since > Some(time(if is_lagging { 0 } else { now.saturating_sub(200) }));
@@ -162,6 +211,12 @@ impl Judge {
             NeverEarly,
             "{id} still took traffic at {now}"
         );
+        let out_for = world.routes.out_since.get(&id.uid).map(|since| now - since);
+        require!(
+            lead(world, pod) <= out_for || is_news,
+            NeverEarly,
+            "{id} was out of traffic for {out_for:?} at {now}"
+        );
         let must_keep = match spec.kind {
             _ if world.scenario.room != Some(0) || self.damaged.contains(&pod.app) => 0,
             AppKind::Deployment { max_surge: 1.. } => spec.replicas,
@@ -169,6 +224,10 @@ impl Judge {
             _ => spec.replicas.div_ceil(2).min(spec.replicas - 1),
         };
         require!(left >= must_keep, MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
+        // It went as an unready pod, and another node may have counted it in the meantime.
+        if is_news && pod.facts.mark.is_none() {
+            self.damaged.insert(pod.app);
+        }
         Ok(())
     }
 
@@ -219,7 +278,7 @@ impl Judge {
                 let is_free = spec.replicas == 1
                     && !matches!(spec.kind, AppKind::Deployment { max_surge: 1.. })
                     && spec.max_unavailable.is_none()
-                    && !spec.takes_traffic();
+                    && matches!(spec.exposure, Exposure::None | Exposure::Service);
                 require!(
                     !is_free || !only_outage_is(world, Service::Balancers) || now <= noticed + 3000,
                     OneFaultStopsOneThing,
@@ -265,6 +324,11 @@ impl Judge {
                 world.cluster.on(node).all(|pod| pod.facts.release.is_none() && pod.facts.mark.is_none()),
                 CrashAnywhere,
                 "node {node} kept a released or marked pod"
+            );
+            require!(
+                world.cluster.on(node).all(|pod| !world.routes.out_since.contains_key(&pod.facts.id.uid)),
+                CrashAnywhere,
+                "node {node} kept a pod out of traffic"
             );
             require!(
                 instance.deregistered.is_empty(),

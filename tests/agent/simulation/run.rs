@@ -15,6 +15,7 @@ use lastcall::time::{Time, millis};
 
 use super::cluster::{Cluster, time};
 use super::promises::{Breach, Judge};
+use super::routes::Routes;
 use super::scenario::{Fault, Scenario, Service, Warning};
 
 pub type Planner = fn(&Policy, &Picture, Time) -> Plan;
@@ -23,6 +24,7 @@ pub const SPOT_NOTICE: u64 = 120_000;
 pub const DRAIN_TIMEOUT: u64 = 400_000;
 pub const HEARTBEAT_TIMEOUT: u64 = 180_000;
 pub const PORTS: [i32; 2] = [80, 443];
+pub const CONSUL_BUFFER: u64 = 5000;
 const END: u64 = 600_000;
 
 #[derive(Debug)]
@@ -67,6 +69,7 @@ pub struct World<'s> {
     pub now: u64,
     pub cluster: Cluster,
     pub instances: Vec<Ec2>,
+    pub routes: Routes,
     agents: Vec<Agent>,
     /// By time and order of arrival, each with its node.
     events: BTreeMap<(u64, u64), (usize, Event)>,
@@ -81,6 +84,7 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
         ..Settings::default()
     };
     let policy = Config::read(&settings, &AgentSettings::default(), |_| None).ok().unwrap().policy;
+    let policy = Policy { consul_buffer: scenario.has_consul().then(|| millis(CONSUL_BUFFER)), ..policy };
     let (mut world, mut judge) = (World::new(scenario), Judge::default());
     let (mut cluster_due, mut shown) = (Some(0), (0, false));
     while let Some(now) =
@@ -121,6 +125,7 @@ impl<'s> World<'s> {
             now: 0,
             cluster: Cluster::new(scenario),
             instances: (0..=scenario.nodes).map(|_| Ec2::default()).collect(),
+            routes: Routes::default(),
             agents: (0..scenario.nodes).map(|_| Agent::default()).collect(),
             events: BTreeMap::new(),
             scheduled: 0,
@@ -325,7 +330,10 @@ impl<'s> World<'s> {
             | Action::ReadAttached(_)
             | Action::Heartbeat(_)
             | Action::Complete(_) => Service::AutoScaling,
-            Action::ReadMembers(_) | Action::Deregister(..) | Action::Register(..) => Service::Balancers,
+            Action::ReadGroup(_) | Action::ReadMembers(_) | Action::Deregister(..) | Action::Register(..) => {
+                Service::Balancers
+            }
+            Action::Catalog(_) | Action::ReadPassing(_) => Service::Consul,
             _ => Service::Kubernetes,
         };
         let percent = self
@@ -356,6 +364,9 @@ impl<'s> World<'s> {
 
     fn carry_out(&mut self, node: usize, action: &Action) -> Outcome {
         let (now, is_held) = (self.now, self.is_held(node));
+        if let Some(outcome) = self.routes.carry_out(&self.cluster, node, action, now) {
+            return outcome;
+        }
         let instance = &mut self.instances[node];
         let slot = |group: &Group, target: &Target| (group.name().parse().unwrap(), target.port.unwrap());
         match action {

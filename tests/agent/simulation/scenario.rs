@@ -46,6 +46,14 @@ pub enum Exposure {
     /// With `externalTrafficPolicy: Local`.
     LocalService,
     HostPort,
+    /// Its pods are in an `ip` group, healthy this long after they are ready.
+    Target {
+        warm_up: u64,
+    },
+    /// Its pods are in Consul, passing this long after they are ready.
+    Consul {
+        warm_up: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,6 +100,7 @@ pub enum Service {
     Kubernetes,
     AutoScaling,
     Balancers,
+    Consul,
 }
 
 impl Scenario {
@@ -147,6 +156,10 @@ impl Scenario {
         all
     }
 
+    pub fn has_consul(&self) -> bool {
+        self.apps.iter().any(|app| matches!(app.exposure, Exposure::Consul { .. }))
+    }
+
     pub fn is_down(&self, service: Service, now: u64) -> bool {
         self.faults.iter().any(|fault| matches!(*fault, Fault::Outage { service: down, from, until } if down == service && (from..until).contains(&now)))
     }
@@ -167,6 +180,7 @@ impl AppSpec {
             AppKind::StatefulSet,
             AppKind::BarePod,
         ][random.usize(0..6)];
+        let warm_up = random.u64(0..8000);
         Self {
             kind,
             replicas: if kind == AppKind::BarePod { 1 } else { random.u32(1..=4) },
@@ -174,9 +188,16 @@ impl AppSpec {
             start: random.u64(100..6000),
             stop: random.u64(0..4000),
             grace: [1, 30, 30, 3600][random.usize(0..4)] * 1000,
-            exposure: [Exposure::HostPort, Exposure::LocalService, Exposure::Service, Exposure::Service]
-                .get(random.usize(0..8))
-                .map_or(Exposure::None, |exposure| *exposure),
+            exposure: [
+                Exposure::HostPort,
+                Exposure::LocalService,
+                Exposure::Service,
+                Exposure::Service,
+                Exposure::Target { warm_up },
+                Exposure::Consul { warm_up },
+            ]
+            .get(random.usize(0..9))
+            .map_or(Exposure::None, |exposure| *exposure),
             lookalike: random.usize(0..4) == 0,
             volume: kind == AppKind::StatefulSet && random.bool(),
         }
@@ -190,7 +211,8 @@ impl Fault {
         match random.usize(0..9) {
             0..=2 => Self::Crash { node, at: from + random.u64(400..1200), down: random.u64(0..8000) },
             3..=5 => Self::Outage {
-                service: [Service::Kubernetes, Service::AutoScaling, Service::Balancers][random.usize(0..3)],
+                service: [Service::Kubernetes, Service::AutoScaling, Service::Balancers, Service::Consul]
+                    [random.usize(0..4)],
                 from,
                 until,
             },
