@@ -105,8 +105,8 @@ fn our_hooks<'a>(
 fn poll_interval(planner: &Planner<'_>, drain: &Drain) -> Duration {
     let crowd = crowd::size(planner);
     let interval =
-        |finished: Time| (planner.now.since(finished) / 30).max(CROWD_SPACING * crowd).clamp(QUICK_POLL, SLOW_POLL);
-    drain.finished.map_or(SLOW_POLL, interval)
+        |awaited: Time| (planner.now.since(awaited) / 30).max(CROWD_SPACING * crowd).clamp(QUICK_POLL, SLOW_POLL);
+    drain.finished.map(|finished| finished.max(drain.hook_heard.unwrap_or_default())).map_or(SLOW_POLL, interval)
 }
 
 fn membership<'a>(planner: &mut Planner<'a>, since: Time) -> Result<Option<&'a Membership>, Wait> {

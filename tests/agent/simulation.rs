@@ -21,7 +21,7 @@ use lastcall::time::{Time, seconds};
 
 use promises::{Breach, Promise};
 use run::{Planner, run};
-use scenario::Scenario;
+use scenario::{Scenario, Warning};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -68,6 +68,26 @@ async fn the_promises_hold_in_random_worlds() {
         let _ = run(&scenario, plan, count == 1);
         panic!("SEED={seed}: {breach:?}\nin {scenario:?}");
     }
+}
+
+/// Each seed holds a rare race, for as long as `Scenario::random` draws the same worlds.
+#[test]
+fn the_promises_hold_in_rare_worlds() {
+    let ready_after_the_groups_reading = 3805;
+    let in_consul_but_unseen_by_a_stalled_watch = 9375;
+    let ready_after_consuls_listing = 28247;
+    for seed in [ready_after_the_groups_reading, in_consul_but_unseen_by_a_stalled_watch, ready_after_consuls_listing] {
+        run(&Scenario::random(seed), plan, false).unwrap_or_else(|breach| panic!("SEED={seed}: {breach:?}"));
+    }
+}
+
+#[test]
+fn a_node_that_was_drained_long_before_its_scale_in_is_not_late() {
+    let notices = vec![
+        (0, 1000, Warning::Request { withdrawn_after: 500_000 }),
+        (0, 300_000, Warning::ScaleIn { hook_after: 3000 }),
+    ];
+    run(&Scenario { nodes: 1, notices, ..Scenario::default() }, plan, false).unwrap();
 }
 
 fn hook(name: &str) -> Action {

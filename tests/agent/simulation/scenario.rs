@@ -1,6 +1,6 @@
 //! What a simulated world holds, and what happens to it. Times are in milliseconds from its start.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Scenario {
     /// Drives latencies and placement.
     pub seed: u64,
