@@ -39,6 +39,8 @@ pub struct Handled {
     pub forced: Option<(PodId, Duration)>,
     /// The last attempt to mark, release or restore it failed.
     pub unpatchable: bool,
+    /// When its eviction was sent, and under which version of its budget, unless it was not ready or the call failed.
+    pub charged: Option<(Time, u64)>,
     /// It is not marked again before this.
     pub paused_until: Time,
     /// When we last registered it again. A group's earlier readings say nothing of it.
@@ -58,6 +60,11 @@ impl Picture {
         }
         if let Action::ChangePod(pod, PodChange::Mark(_) | PodChange::Release(_) | PodChange::Restore(_)) = action {
             self.handled.entry(pod.uid.clone()).or_default().unpatchable = result.is_err();
+        }
+        if let Action::ChangePod(pod, PodChange::Evict { .. }) = action
+            && result != Ok(Outcome::Done)
+        {
+            self.handled.entry(pod.uid.clone()).or_default().charged = None;
         }
         let outcome = match result {
             Ok(outcome) => outcome,

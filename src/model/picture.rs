@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Call, CallKey, Catalog, Findings, Handled, Instance, Object, Outcome, Query, Saved, View};
+use super::{
+    Action, Call, CallKey, Catalog, Findings, Handled, Instance, Object, Outcome, PodChange, Query, Saved, View,
+};
 use crate::notice::Notice;
 use crate::notice::metadata::Topic;
 use crate::time::Time;
@@ -65,12 +67,15 @@ impl Picture {
     pub fn begin(&mut self, action: &Action, now: Time) {
         let call = self.calls.entry(action.key()).or_default();
         (call.started, call.in_flight) = (now, true);
-        if let (Action::ChangePod(id, _), NodeIdentity::Named(node)) = (action, &self.node)
+        if let (Action::ChangePod(id, change), NodeIdentity::Named(node)) = (action, &self.node)
             && let Some(Object::Pod(pod)) =
                 self.views.get(&Query::pods_on(node)).and_then(|view| view.objects.as_ref()?.get(&id.uid))
         {
-            let workload = pod.workload().map(|(_, name)| (id.namespace.clone(), name.to_owned()));
-            self.handled.entry(id.uid.clone()).or_default().workload = workload;
+            let handled = self.handled.entry(id.uid.clone()).or_default();
+            handled.workload = pod.workload().map(|(_, name)| (id.namespace.clone(), name.to_owned()));
+            if let (PodChange::Evict { budget: Some(version), .. }, Some(_)) = (change, pod.ready_since) {
+                handled.charged = Some((now, *version));
+            }
         }
     }
 

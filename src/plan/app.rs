@@ -17,6 +17,8 @@ use crate::time::{Time, seconds};
 const MARK_LIFETIME: Duration = seconds(45);
 /// A mark with less to live is renewed before it is relied on: a call may take 10 s.
 const MARK_RESERVE: Duration = seconds(15);
+/// By then a mark's owner has cleared its pod or taken the mark off.
+const MARK_SETTLING: Duration = seconds(5);
 
 pub struct App<'a> {
     pub workload: &'a Workload,
@@ -69,16 +71,18 @@ impl<'a> App<'a> {
             let is_ready = sibling
                 .ready_since
                 .is_some_and(|since| workload.min_ready.is_zero() || planner.reached(since + workload.min_ready));
-            if is_ready && is_routed && pod_targets::is_healthy(planner, sibling, &context.groups) {
+            // A reading may be older than our own change.
+            let is_out = sibling.node == pod.node && is_out_of_traffic(planner, sibling);
+            if is_ready && is_routed && !is_out && pod_targets::is_healthy(planner, sibling, &context.groups) {
                 available.insert(sibling.id.uid.as_str());
                 if !is_marked {
                     staying.insert(sibling.id.uid.as_str());
                 }
             }
+            // A marked pod that is only held until its traffic has ended frees its place. On another node that is a guess.
+            let lingers = is_out || sibling.node != pod.node && !context.groups.is_empty() && !sibling.has_pre_stop;
             surging += u32::from(match &sibling.release {
-                Some(release) => {
-                    sibling.detached && !release.held && !(is_marked && lingers(planner, sibling, pod, context))
-                }
+                Some(release) => sibling.detached && !release.held && !(is_marked && lingers),
                 None => is_marked,
             });
         }
@@ -134,13 +138,17 @@ impl<'a> App<'a> {
         marked
     }
 
-    /// The step of a pod that has too few others staying. One that is out of traffic was cleared before the marks that
-    /// make it so, and their owners count it as gone. So it goes back only if too few others serve at all.
-    pub fn shortfall(&self, planner: &Planner<'_>, pod: &Pod, need: u32, wait: Wait) -> Step {
-        let is_marked = pod.mark.is_some_and(|expiry| expiry > planner.now);
-        let is_out = pod_targets::is_taken_out(planner, pod) || catalog::may_be_critical(planner, pod);
-        let serving = self.available.len() - usize::from(self.available.contains(pod.id.uid.as_str()));
-        if is_marked && is_out && serving >= need as usize { Step::Hold(wait) } else { Step::Wait(wait) }
+    /// The step of a pod that has too few others staying. One that is out of traffic was cleared before any new marks,
+    /// whose owners count it as gone. So it does not go back for those alone.
+    pub fn shortfall(&self, planner: &mut Planner<'_>, pod: &Pod, need: u32, wait: Wait) -> Step {
+        if pod.mark.is_none_or(|expiry| expiry <= planner.now) || !may_be_out_of_traffic(planner, pod) {
+            return Step::Wait(wait);
+        }
+        let others = self.pods().filter(|other| other.id != pod.id && self.available.contains(other.id.uid.as_str()));
+        let mut is_settled =
+            |expiry: Time| expiry > planner.now && planner.reached(expiry - MARK_LIFETIME + MARK_SETTLING);
+        let may_stay = others.filter(|other| !other.mark.is_some_and(&mut is_settled)).count();
+        if may_stay >= need as usize { Step::Hold(wait) } else { Step::Wait(wait) }
     }
 
     pub fn hold_mark(&self, planner: &mut Planner<'_>, pod: &Pod) -> Result<(), Step> {
@@ -191,10 +199,14 @@ impl<'a> App<'a> {
     }
 }
 
-/// Whether a marked sibling of `own` is only held until its traffic has ended. On another node that is a guess.
-fn lingers(planner: &Planner<'_>, sibling: &Pod, own: &Pod, context: &Context<'_>) -> bool {
-    let is_out = pod_targets::is_taken_out(planner, sibling) || catalog::is_critical(planner, sibling);
-    is_out || sibling.node != own.node && !context.groups.is_empty() && !sibling.has_pre_stop
+fn is_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
+    pod_targets::is_taken_out(planner, pod) || catalog::is_critical(planner, pod)
+}
+
+/// Also while a write that may take it out is under way.
+pub fn may_be_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
+    let is_calling = planner.call_of(&CallKey::CATALOG).is_some_and(|call| call.in_flight);
+    is_out_of_traffic(planner, pod) || is_calling && catalog::entries_of(planner, pod).next().is_some()
 }
 
 pub fn is_stopped(planner: &Planner<'_>, pod: &Pod) -> bool {

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::app::may_be_out_of_traffic;
 use super::steps::Step;
 use super::subject::Subject;
 use super::{Planner, Wait, WaitKind};
-use crate::model::{Budget, CallKey};
+use crate::model::{Budget, CallKey, Handled};
 use crate::time::{Time, seconds};
 
 /// Behind the watch, in case it has missed a change.
 const RETRY_INTERVAL: Duration = seconds(10);
+/// A budget that has not changed by then was not charged for the eviction.
+const WATCH_LAG: Duration = seconds(1);
 
 /// What is left of each budget in this plan, by UID.
 #[derive(Default)]
@@ -25,16 +28,21 @@ struct Allowance {
 }
 
 impl<'a> Allowances<'a> {
-    pub fn new(planner: &Planner<'_>, subjects: &[Subject<'a>]) -> Self {
-        let mut allowances = Self::default();
+    pub fn new(planner: &mut Planner<'_>, subjects: &[Subject<'a>]) -> Self {
+        let (mut allowances, handled) = (Self::default(), &planner.picture.handled);
         for subject in subjects {
             let id = &subject.pod.id;
             let in_flight = planner.call_of(&CallKey::change_pod(id)).is_some_and(|call| call.in_flight);
             let refused = planner.refusal(subject.pod);
             for budget in &subject.budgets {
-                let allowance = allowances.0.entry(&budget.uid).or_default();
-                allowance.taken += u32::from(in_flight);
-                allowance.in_flight += u32::from(in_flight);
+                let mut is_unseen = |handled: &&Handled| is_charge_unseen(planner, handled, budget);
+                let allowance = allowances.0.entry(&budget.uid).or_insert_with(|| Allowance {
+                    taken: handled.values().filter(&mut is_unseen).count() as u32,
+                    ..Allowance::default()
+                });
+                let in_flight = u32::from(in_flight && handled.get(&id.uid).filter(is_unseen).is_none());
+                allowance.taken += in_flight;
+                allowance.in_flight += in_flight;
                 allowance.last_refusal = allowance.last_refusal.max(refused.map(|(at, _)| at));
             }
         }
@@ -62,9 +70,9 @@ impl<'a> Allowances<'a> {
                 let is_probe_due = allowance.taken == 0
                     && allowance.last_refusal.is_none_or(|at| planner.reached(at + RETRY_INTERVAL));
                 let is_open = !is_unchanged && (allowance.taken < budget.allowed || may_probe && is_probe_due);
-                // A marked pod may be out of traffic, and is not put back on a guess.
+                // A pod that is on its way out is not put back on a guess.
                 let may_be_open = !is_unchanged && allowance.taken - allowance.in_flight < budget.allowed;
-                if !is_open && may_be_open && pod.mark.is_some() {
+                if !is_open && may_be_open && (pod.mark.is_some() || may_be_out_of_traffic(planner, pod)) {
                     return Err(Step::Busy);
                 }
                 allowance.taken += u32::from(is_open);
@@ -74,6 +82,11 @@ impl<'a> Allowances<'a> {
         };
         if is_open { Ok(version) } else { Err(Step::Wait(Wait::new(WaitKind::Budget, describe(&subject.budgets)))) }
     }
+}
+
+/// Whether the pod's eviction has gone out, and the budget's watch has yet to show it.
+fn is_charge_unseen(planner: &mut Planner<'_>, handled: &Handled, budget: &Budget) -> bool {
+    handled.charged.is_some_and(|(sent, version)| version == budget.version && !planner.reached(sent + WATCH_LAG))
 }
 
 pub fn describe(budgets: &[&Budget]) -> String {

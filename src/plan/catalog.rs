@@ -6,6 +6,7 @@ use std::time::Duration;
 use sha1::{Digest, Sha1};
 
 use super::app::{App, is_stopped, ready_endpoints};
+use super::steps::Step;
 use super::subject::{Subject, registered_by, services_of};
 use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::{
@@ -37,12 +38,6 @@ pub fn entries_of<'a>(planner: &Planner<'a>, pod: &Pod) -> impl Iterator<Item = 
 
 pub fn is_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
     entries_of(planner, pod).any(|entry| planner.picture.catalog.critical.contains_key(&entry.id))
-}
-
-/// Whether the pod has our check, or a write that is under way may give it one.
-pub fn may_be_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
-    let is_calling = planner.call_of(&CallKey::CATALOG).is_some_and(|call| call.in_flight);
-    is_critical(planner, pod) || is_calling && entries_of(planner, pod).next().is_some()
 }
 
 /// Why the drain does not wait for Consul, if it does not.
@@ -113,16 +108,22 @@ impl WantedHealth {
         let mut changes = Vec::new();
         let entries = || catalog.listing.iter().flat_map(|listing| &listing.entries);
         planner.plan.saved.in_consul |= entries().next().is_some();
-        let (mut leftovers, mut is_unsure) = (Vec::new(), false);
+        let (mut leftovers, mut doubt) = (Vec::new(), None);
         for entry in entries().filter(|_| own_pods.doubt.is_none()) {
             let pod = own_pods.iter().find(|pod| entry.is_of(pod));
             if pod.is_none() {
                 let departed = catalog.departed.get(&(entry.pod_namespace.clone(), entry.pod_name.clone())).copied();
-                if departed.is_none() && !is_absent(planner, node, entry) {
-                    is_unsure = true;
+                let since = departed.unwrap_or(drain.started.max(planner.picture.since));
+                let is_change_due =
+                    !catalog.critical.contains_key(&entry.id) || catalog.listed >= since + CONTROLLER_WAIT;
+                if departed.is_none()
+                    && is_change_due
+                    && let Err(wait) = confirm_absence(planner, node, entry)
+                {
+                    doubt = Some(wait);
                     continue;
                 }
-                leftovers.push((departed.unwrap_or(drain.started.max(planner.picture.since)), entry));
+                leftovers.push((since, entry));
             }
             match (pod.map_or(Some(true), |pod| self.is_unfit(planner, pod)), catalog.critical.contains_key(&entry.id))
             {
@@ -132,9 +133,10 @@ impl WantedHealth {
             }
         }
         let next_look = clear_leftovers(&leftovers, catalog.listed, &mut changes);
-        let poll = (!pods_gone).then_some(catalog.listed + LISTING_POLL);
+        let poll = (!pods_gone || doubt.is_some()).then_some(catalog.listed + LISTING_POLL);
         let read_due = [poll, next_look, self.listing_due].into_iter().flatten().min();
         let leftovers = leftovers.len();
+        waits.extend(doubt);
 
         let emptied = drain.pods_gone.filter(|_| pods_gone);
         let is_current =
@@ -147,7 +149,7 @@ impl WantedHealth {
         // The node goes only on a listing so recent that nothing can have been added unseen.
         let is_stale = removal.is_some() && planner.now > catalog.listed + seconds(3);
         changes.extend(removal);
-        let is_busy = !is_current || is_unsure || !changes.is_empty() || leftovers > 0;
+        let is_busy = !is_current || !changes.is_empty() || leftovers > 0;
         if !is_current || is_stale || changes.is_empty() && read_due.is_some_and(|due| planner.reached(due)) {
             planner.call(read(node, catalog.listing.is_none()));
         } else if !changes.is_empty() {
@@ -192,10 +194,13 @@ impl WantedHealth {
     }
 }
 
-/// Whether a fresh listing of the node's pods lacks the entry's pod too. A watch can fall behind without a sign.
-fn is_absent(planner: &mut Planner<'_>, node: &Node, entry: &Entry) -> bool {
-    let answer = planner.read(Action::CountPods(node.name.clone()), planner.picture.catalog.listed, "");
-    matches!(answer.map(|answer| &answer.outcome), Ok(Outcome::Pods(pods)) if !pods.iter().any(|pod| entry.is_of(pod)))
+/// Waits until a fresh listing of the node's pods lacks the entry's pod too. A watch can fall behind without a sign.
+fn confirm_absence(planner: &mut Planner<'_>, node: &Node, entry: &Entry) -> Result<(), Wait> {
+    let what = "the node's pods once more";
+    match &planner.read(Action::CountPods(node.name.clone()), planner.picture.catalog.listed, what)?.outcome {
+        Outcome::Pods(pods) if !pods.iter().any(|pod| entry.is_of(pod)) => Ok(()),
+        _ => Err(Wait::unknown(what, None)),
+    }
 }
 
 /// Removes the instances, each with the time its pod went, that consul-k8s has had its turn at.
@@ -228,8 +233,8 @@ fn write(planner: &mut Planner<'_>, mut changes: Vec<CatalogChange>) {
     planner.call(Action::Catalog(CatalogCall::Write(changes)));
 }
 
-/// Waits until the pods that replace `pod` pass their checks in Consul too.
-pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: u32) -> Result<(), Wait> {
+/// Waits until `need` of the pods that stay pass their checks in Consul too.
+pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: u32) -> Result<(), Step> {
     let entries: Vec<&Entry> =
         entries_of(planner, pod).filter(|entry| twin_ids(entry, pod).contains(&entry.id.id)).collect();
     if buffer(planner).is_none() || entries.is_empty() || is_critical(planner, pod) {
@@ -245,13 +250,12 @@ pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: 
     if let Some(Outcome::Passing(passing)) = answer.map(|answer| &answer.outcome) {
         let passes =
             |other: &&Pod| entries.iter().all(|entry| twin_ids(entry, other).iter().any(|id| passing.contains(id)));
-        // The reading may be older than our own check on a sibling.
-        let serving = app.left_without(pod).filter(passes).filter(|other| !is_critical(planner, other));
-        if serving.take(need as usize).count() == need as usize {
+        if app.left_without(pod).filter(passes).take(need as usize).count() == need as usize {
             return Ok(());
         }
     }
-    Err(Wait::new(WaitKind::Replacement, "waiting for its replacement to pass its checks in Consul"))
+    let wait = Wait::new(WaitKind::Replacement, "waiting for a replacement to pass its checks in Consul");
+    Err(app.shortfall(planner, pod, need, wait))
 }
 
 /// The ids that consul-k8s would give this instance if it were `pod`'s.

@@ -51,10 +51,6 @@ pub fn is_healthy(planner: &mut Planner<'_>, pod: &Pod, groups: &[&Group]) -> bo
     let serves = |members: &[Member]| {
         members.is_empty() || members.iter().any(|member| is_at(pod, member) && member.health == Health::Serving)
     };
-    // A reading may be older than our own deregistration.
-    if is_taken_out(planner, pod) {
-        return false;
-    }
     let mut unhealthy = 0;
     for group in groups {
         if !last_reading(planner, group, rejoined(planner, pod)).is_some_and(serves) {

@@ -134,8 +134,7 @@ fn clear_to_evict<'a>(
             let release = evacuation::release(planner, subject, pod, app, drain)?;
             if is_serving {
                 let need = evacuation::await_replacement(planner, pod, release, app, drain)?;
-                catalog::await_passing(planner, pod, app, need)
-                    .map_err(|wait| app.shortfall(planner, pod, need, wait))?;
+                catalog::await_passing(planner, pod, app, need)?;
                 guard = Some((need, evacuation::replacement_wait()));
             }
         }
@@ -146,6 +145,9 @@ fn clear_to_evict<'a>(
             let floor = if subject.budgets.is_empty() { app.floor(planner, pod) } else { 0 };
             // A budget does not know whether the others are healthy in their target group.
             let need = floor.max(u32::from(!context.groups.is_empty() && app.workload.replicas > 1));
+            if (1..=app.others_staying(pod)).contains(&need) {
+                catalog::await_passing(planner, pod, app, need)?;
+            }
             guard = (need > 0).then(|| (need, app.floor_wait(need)));
         }
         _ => {}

@@ -191,8 +191,8 @@ fn last_moment(pod: &Pod, deadline: Deadline) -> Time {
 
 /// Balancers and Consul learn of a pod as it turns ready, so a reading from before this may lack it.
 pub fn registered_by(planner: &Planner<'_>, pod: &Pod) -> Time {
-    // The timestamp is in whole seconds.
-    pod.ready_since.filter(|ready| *ready <= planner.now).map(|ready| ready + seconds(1)).unwrap_or_default()
+    // A second for the rounded timestamp, and one for the controller.
+    pod.ready_since.filter(|ready| *ready <= planner.now).map(|ready| ready + seconds(2)).unwrap_or_default()
 }
 
 fn selecting(kind: Kind, pod: &Pod) -> Query {

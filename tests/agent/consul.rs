@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::extract::Request;
+use lastcall::time::Time;
 use sandbox::PodRecord;
 use sandbox::consul::{Consul, ROOT_TOKEN, SYNC_NODE, Writer, instance_id, registration};
 
@@ -135,6 +136,27 @@ async fn a_sibling_that_is_leaving_too_does_not_stand_in_for_a_replacement() {
     register(&spare, 1).await;
     world.completed(&node).await;
     assert_eq!(consul.history().fewest_healthy["mesh"], 2);
+}
+
+#[tokio::test]
+async fn a_critical_pod_comes_back_when_a_replacement_fails() {
+    let ((world, node, spare), consul) = tokio::join!(two_nodes(), Consul::start(json!({})));
+    world.deploy([App::deployment("mesh", 2).max_surge(2).on([&node]).service(json!({}))]).await;
+    consul.register(&world, "mesh", Writer::default());
+    registered(&consul, &virtual_node(&node), 2).await;
+    let variables = [("CONSUL_HTTP_ADDR", consul.address.as_str()), ("LASTCALL_CONSUL_BUFFER", "1h")];
+    let _agent = agent_with(&world, &node, &variables).await;
+    world.request_drain(&node).await;
+    let critical = async || consul.get("health/state/critical").await.as_array().unwrap().len();
+    until("both are critical", async || critical().await == 2).await;
+
+    let pod = |name: &str| format!("/api/v1/namespaces/{{ns}}/pods/{name}");
+    let old = world.get(&pod(&world.pods_on(&node, "mesh")[0].name)).await;
+    let lapses: Time = serde_json::from_value(old["metadata"]["annotations"]["lastcall/leaving"].clone()).unwrap();
+    let broken = json!({"metadata": {"annotations": {"sandbox/broken": "CrashLoopBackOff"}}});
+    world.patch(&pod(&world.pods_on(&spare, "mesh")[0].name), broken).await;
+    until("one is back", async || critical().await < 2).await;
+    assert!(Time::now() + seconds(5) < lapses, "each counted on the other until their marks lapsed");
 }
 
 #[tokio::test]

@@ -73,11 +73,14 @@ async fn the_promises_hold_in_random_worlds() {
 /// Each seed holds a rare race, for as long as `Scenario::random` draws the same worlds.
 #[test]
 fn the_promises_hold_in_rare_worlds() {
-    let ready_after_the_groups_reading = 3805;
-    let in_consul_but_unseen_by_a_stalled_watch = 9375;
-    let ready_after_consuls_listing = 28247;
-    for seed in [ready_after_the_groups_reading, in_consul_but_unseen_by_a_stalled_watch, ready_after_consuls_listing] {
-        run(&Scenario::random(seed), plan, false).unwrap_or_else(|breach| panic!("SEED={seed}: {breach:?}"));
+    for (seed, race) in [
+        (3766, "a pod shows as stopping before its budget shows the eviction"),
+        (3805, "a pod turns ready after its group was read"),
+        (9375, "a pod is in Consul, and a stalled watch has not shown it"),
+        (28247, "a pod turns ready after Consul was listed"),
+    ] {
+        run(&Scenario::random(seed), plan, false)
+            .unwrap_or_else(|breach| panic!("SEED={seed}, where {race}: {breach:?}"));
     }
 }
 

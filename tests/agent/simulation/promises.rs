@@ -15,6 +15,7 @@ const SKEW: u64 = 2000;
 const CROWD_LAG: u64 = 25_000;
 /// How long an application balancer may still send to a deregistered pod.
 const BALANCER_LAG: u64 = 15_000;
+const WATCH_LAG: u64 = 200;
 const MOST_PLANS: u32 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +94,10 @@ fn only_outage_is(world: &World, service: Service) -> bool {
 /// How long the pod has to be out of traffic before it stops, if it gets requests directly.
 fn lead(world: &World, pod: &Running) -> Option<u64> {
     // A drain goes on without a Consul that fails.
-    let fails = |fault: &Fault| matches!(fault, Fault::Flaky { .. } | Fault::Outage { service: Service::Consul, .. });
+    let fails = |fault: &Fault| match *fault {
+        Fault::Outage { service, from, .. } => service == Service::Consul && from <= world.now,
+        _ => matches!(fault, Fault::Flaky { .. }),
+    };
     match world.cluster.apps[pod.app].exposure {
         Exposure::Target { .. } => Some(BALANCER_LAG),
         Exposure::Consul { .. } if !world.scenario.faults.iter().any(fails) => Some(CONSUL_BUFFER),
@@ -168,6 +172,16 @@ impl Judge {
         Ok(())
     }
 
+    fn must_keep(&self, world: &World, app: usize) -> u32 {
+        let spec = &world.cluster.apps[app];
+        match spec.kind {
+            _ if world.scenario.room != Some(0) || self.damaged.contains(&app) => 0,
+            AppKind::Deployment { max_surge: 1.. } => spec.replicas,
+            _ if spec.max_unavailable.is_some() => 0,
+            _ => spec.replicas.div_ceil(2).min(spec.replicas - 1),
+        }
+    }
+
     /// Judges a call that takes pods out of traffic, or puts them back.
     fn permit_moves(&mut self, world: &World, node: usize, moves: &[(&str, bool)]) -> Result<(), Breach> {
         let (now, cluster) = (world.now, &world.cluster);
@@ -175,24 +189,27 @@ impl Judge {
         for (uid, is_out) in moves {
             let Some(pod) = cluster.pods.iter().find(|pod| pod.facts.id.uid == *uid) else { continue };
             require!(pod.node == Some(node), GoodNeighbour, "moved {uid} on another node");
-            let (spec, Some(lead)) = (&cluster.apps[pod.app], lead(world, pod)) else { continue };
+            let Some(lead) = lead(world, pod) else { continue };
             if last_moment(world, pod).is_some_and(|last| now + SKEW + lead >= last) {
                 self.damaged.insert(pod.app);
             }
-            let is_evacuated = matches!(spec.kind, AppKind::Deployment { max_surge: 1.. });
-            if !is_evacuated || world.scenario.room != Some(0) || self.damaged.contains(&pod.app) {
-                continue;
-            }
             let stays = |other: &&Running| serves(other) && !moves.contains(&(&other.facts.id.uid, true));
+            let must_keep = self.must_keep(world, pod.app);
             let left = cluster.pods.iter().filter(|other| other.app == pod.app).filter(stays).count() as u32;
             require!(
-                !is_out || !serves(pod) || left >= spec.replicas,
+                !is_out || !serves(pod) || left >= must_keep,
                 MakeBeforeBreak,
                 "taking {uid} out of traffic at {now} left {left} in it"
             );
             let is_undisturbed =
                 world.scenario.faults.is_empty() && !(0..world.scenario.nodes).any(|node| is_withdrawn(world, node));
-            require!(*is_out || !is_undisturbed, MakeBeforeBreak, "{uid} was taken out in vain, and put back at {now}");
+            // Nodes do not agree on who gets a budget's last disruption.
+            let is_assured = must_keep > 0 || world.scenario.nodes == 1 && world.scenario.room == Some(0);
+            require!(
+                *is_out || !is_undisturbed || !is_assured,
+                MakeBeforeBreak,
+                "{uid} was taken out in vain, and put back at {now}"
+            );
         }
         Ok(())
     }
@@ -204,8 +221,13 @@ impl Judge {
         // A withdrawal may come while the eviction is on its way.
         let is_withdrawn = is_withdrawn(world, pod.node.unwrap());
         // No agent can know of a pod that has become ready since its watch last spoke.
-        let is_lagging = world.scenario.faults.iter().any(|fault| matches!(fault, Fault::StaleWatches { .. }));
-        let is_news = pod.facts.ready_since > Some(time(if is_lagging { 0 } else { now.saturating_sub(200) }));
+        let stalls = world.scenario.faults.iter().filter_map(|fault| match *fault {
+            Fault::StaleWatches { node, from, until } if Some(node) == pod.node && now <= until + WATCH_LAG => {
+                Some(from)
+            }
+            _ => None,
+        });
+        let is_news = pod.facts.ready_since > Some(time(stalls.fold(now, u64::min).saturating_sub(WATCH_LAG)));
         require!(
             !spec.takes_traffic() || is_drained || is_withdrawn || is_news,
             NeverEarly,
@@ -217,13 +239,7 @@ impl Judge {
             NeverEarly,
             "{id} was out of traffic for {out_for:?} at {now}"
         );
-        let must_keep = match spec.kind {
-            _ if world.scenario.room != Some(0) || self.damaged.contains(&pod.app) => 0,
-            AppKind::Deployment { max_surge: 1.. } => spec.replicas,
-            _ if spec.max_unavailable.is_some() => 0,
-            _ => spec.replicas.div_ceil(2).min(spec.replicas - 1),
-        };
-        require!(left >= must_keep, MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
+        require!(left >= self.must_keep(world, pod.app), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
         // It went as an unready pod, and another node may have counted it in the meantime.
         if is_news && pod.facts.mark.is_none() {
             self.damaged.insert(pod.app);
