@@ -269,6 +269,10 @@ impl<'a> Planner<'a> {
         answer
     }
 
+    fn is_in_flight(&self, key: &CallKey) -> bool {
+        self.call_of(key).is_some_and(|call| call.in_flight)
+    }
+
     /// Whether a write is in flight, or has happened and is not yet in the object at `version`.
     fn is_writing(&self, key: &CallKey, version: u64) -> bool {
         self.call_of(key).is_some_and(|call| call.in_flight || call.written > version)

@@ -97,6 +97,11 @@ impl Pod {
         self.is_static || self.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
+    /// When its mark expires, unless it has already.
+    pub fn live_mark(&self, now: Time) -> Option<Time> {
+        self.mark.filter(|expiry| *expiry > now)
+    }
+
     pub fn is_running(&self) -> bool {
         !self.finished && self.terminating.is_none()
     }

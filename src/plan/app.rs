@@ -141,13 +141,14 @@ impl<'a> App<'a> {
     /// The step of a pod that has too few others staying. One that is out of traffic was cleared before any new marks,
     /// whose owners count it as gone. So it does not go back for those alone.
     pub fn shortfall(&self, planner: &mut Planner<'_>, pod: &Pod, need: u32, wait: Wait) -> Step {
-        if pod.mark.is_none_or(|expiry| expiry <= planner.now) || !may_be_out_of_traffic(planner, pod) {
+        if pod.live_mark(planner.now).is_none() || !may_be_out_of_traffic(planner, pod) {
             return Step::Wait(wait);
         }
         let others = self.pods().filter(|other| other.id != pod.id && self.available.contains(other.id.uid.as_str()));
-        let mut is_settled =
-            |expiry: Time| expiry > planner.now && planner.reached(expiry - MARK_LIFETIME + MARK_SETTLING);
-        let may_stay = others.filter(|other| !other.mark.is_some_and(&mut is_settled)).count();
+        let is_undecided = |other: &&Pod| {
+            other.live_mark(planner.now).is_none_or(|expiry| !planner.reached(expiry - MARK_LIFETIME + MARK_SETTLING))
+        };
+        let may_stay = others.filter(is_undecided).count();
         if may_stay >= need as usize { Step::Hold(wait) } else { Step::Wait(wait) }
     }
 
@@ -205,7 +206,7 @@ fn is_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
 
 /// Also while a write that may take it out is under way.
 pub fn may_be_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
-    let is_calling = planner.call_of(&CallKey::CATALOG).is_some_and(|call| call.in_flight);
+    let is_calling = planner.is_in_flight(&CallKey::CATALOG);
     is_out_of_traffic(planner, pod) || is_calling && catalog::entries_of(planner, pod).next().is_some()
 }
 

@@ -32,7 +32,7 @@ impl<'a> Allowances<'a> {
         let (mut allowances, handled) = (Self::default(), &planner.picture.handled);
         for subject in subjects {
             let id = &subject.pod.id;
-            let in_flight = planner.call_of(&CallKey::change_pod(id)).is_some_and(|call| call.in_flight);
+            let in_flight = planner.is_in_flight(&CallKey::change_pod(id));
             let refused = planner.refusal(subject.pod);
             for budget in &subject.budgets {
                 let mut is_unseen = |handled: &&Handled| is_charge_unseen(planner, handled, budget);

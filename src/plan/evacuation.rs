@@ -89,7 +89,7 @@ pub fn release<'a>(
     }
     let (held, cap) = (subject.takes_traffic(), cap(pod, app.workload));
     if !held && !is_cap_lifted(planner, subject, app) {
-        let has_place = pod.mark.is_some_and(|expiry| expiry > planner.now);
+        let has_place = pod.live_mark(planner.now).is_some();
         if app.surging + u32::from(!has_place) > cap {
             app.surging -= u32::from(has_place);
             let ours_is_ahead =

@@ -126,7 +126,7 @@ impl Leaving {
             quiet_from = quiet_from.max(Some(departure.since + lead));
         }
         planner.plan.saved.departures = departures;
-        let is_changing = planner.call_of(&CallKey::change_targets(group)).is_some_and(|call| call.in_flight);
+        let is_changing = planner.is_in_flight(&CallKey::change_targets(group));
         match quiet_from {
             None => Ok(()),
             Some(_) if is_registered => Err(balancers::leaving(planner, group, &what)),
