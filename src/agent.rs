@@ -1,5 +1,10 @@
 //! `lastcall run`: wires the sources of notices to the engine, and stops when told to.
 
+pub mod engine;
+mod execute;
+mod probes;
+mod systemd;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,23 +14,24 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use self::engine::Engine;
 use crate::aws::imds::Imds;
+use crate::check;
 use crate::config::Config;
-use crate::engine::Engine;
-use crate::execute::Services;
+use crate::fleet::discovery::state::{Scope, Sheet};
+use crate::fleet::relay::{LONGEST_HOLD, Relay};
+use crate::fleet::{consul_sweep, discovery};
 use crate::k8s::Kubernetes;
+use crate::model::notice::{Cause, Notice, Source};
+use crate::model::time::{Time, backoff, seconds, spell};
 use crate::model::{Instance, NodeIdentity, Observation};
-use crate::notice::{Cause, Notice, Source};
 use crate::plan::Plan;
 use crate::plan::forecast::forecast;
-use crate::relay::Relay;
 use crate::report::{Metrics, Reporter};
-use crate::survey::sheet::{Scope, Sheet};
-use crate::task::Task;
-use crate::time::{Time, backoff, seconds, spell};
-use crate::{admin, check, consul, host, survey};
+use crate::services::Services;
 
 /// A fleet's checks and first survey are spread over this long. Notices are heard from the first moment.
 const START_SPREAD: Duration = seconds(15);
@@ -55,17 +61,22 @@ pub async fn run(mut config: Config) -> Result<()> {
         let mut engine = Engine::new(services.clone(), instance.clone(), node, config.dry_run);
         let observer = engine.observer();
         let _relay = start_relay(&config, &services, &instance, observer.clone());
-        let _start_up =
-            Task::spawn(start_up(services.clone(), instance.clone(), config.node_name.clone(), config.dry_run));
+        let _start_up = JoinSet::from_iter([start_up(
+            services.clone(),
+            instance.clone(),
+            config.node_name.clone(),
+            config.dry_run,
+        )]);
+        let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
             () = steer(&mut engine, &config, &metrics, &mut signals) => Ok(()),
-            error = imds.poll(&instance.id, &observer, &metrics) => Err(error),
+            error = imds.poll(&instance.id, &observer, &imds_failed) => Err(error),
         }
     };
     tokio::select! {
         ended = work => ended.inspect(|()| tracing::info!("stopped")),
-        served = admin::serve(listener, metrics.clone()) => Err(anyhow!("the HTTP server has ended: {served:?}")),
-        never = host::supervise() => match never {},
+        served = probes::serve(listener, metrics.clone()) => Err(anyhow!("the HTTP server has ended: {served:?}")),
+        never = systemd::supervise() => match never {},
     }
 }
 
@@ -84,7 +95,7 @@ async fn identify(imds: &Imds, kubernetes: &Kubernetes, config: &Config) -> (Ins
             && let Ok(Some(node)) = kubernetes.node(name).await
             && let Some(instance) = node.as_instance()
         {
-            let vpc = survey::current(kubernetes).await.as_ref().and_then(Sheet::vpc);
+            let vpc = discovery::current(kubernetes).await.as_ref().and_then(Sheet::vpc);
             return (Instance { vpc, ..instance }, node.region);
         }
         sleep(backoff(failures, seconds(2), fastrand::f64())).await;
@@ -96,29 +107,46 @@ fn start_relay(
     services: &Arc<Services>,
     instance: &Instance,
     observations: UnboundedSender<Observation>,
-) -> Option<Task> {
+) -> Option<JoinSet<()>> {
     let url = config.policy.queue_url.clone()?;
     if config.dry_run {
         tracing::warn!("a dry run does not read the queue, because receiving a message hides it from the real agents");
         return None;
     }
-    let relay =
-        Relay { services: services.clone(), url, own: instance.clone(), observations, index: Default::default() };
-    Some(Task::spawn(Arc::new(relay).run()))
+    let relay = Relay {
+        services: services.clone(),
+        url,
+        own: instance.clone(),
+        observations,
+        drain_without_node: |services, instance, notice| Box::pin(drain_without_node(services, instance, notice)),
+        index: Default::default(),
+    };
+    Some(JoinSet::from_iter([Arc::new(relay).run()]))
+}
+
+async fn drain_without_node(services: Arc<Services>, instance: Instance, notice: Notice) -> bool {
+    let mut engine = Engine::new(services, instance, NodeIdentity::None, false);
+    let _ = engine.observer().send(Observation::Heard(notice));
+    let began = Time::now();
+    // A notice that starts no drain was stale.
+    let limit = |engine: &Engine| if engine.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
+    while !engine.plan.released && Time::now() < began + limit(&engine) {
+        engine.step().await;
+    }
+    engine.plan.released
 }
 
 async fn start_up(services: Arc<Services>, instance: Instance, node: Option<String>, dry_run: bool) {
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
-    let sweeper = (!dry_run).then(|| Task::spawn(consul::sweep::run(services.clone(), instance.id.clone())));
+    let sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
     Box::pin(check::at_start(&services, &instance, node.as_deref(), dry_run)).await;
     let scope = Scope::of(&instance, &services.policy);
-    if !dry_run && let Err(error) = Box::pin(survey::take_first(services.clone(), instance.id.clone(), scope)).await {
+    if !dry_run && let Err(error) = Box::pin(discovery::take_first(services.clone(), instance.id.clone(), scope)).await
+    {
         tracing::warn!(error = format!("{error:#}"), "cannot take a first survey of the load balancers");
     }
     tracing::debug!("start-up is over");
-    if let Some(sweeper) = sweeper {
-        sweeper.finish_within(Duration::MAX).await;
-    }
+    sweeper.join_all().await;
 }
 
 /// Runs the engine until a signal, or until the end of the drain that the host's shutdown starts.
@@ -129,7 +157,7 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
             () = engine.step() => metrics.show(&engine.plan),
             signal = signals.next() => {
                 let is_shutdown = exit_by.is_none() && signal == Some(SIGTERM) && config.under_systemd && !config.dry_run;
-                if !is_shutdown || !host::is_shutting_down().await {
+                if !is_shutdown || !systemd::is_shutting_down().await {
                     return;
                 }
                 let deadline = Time::now() + config.shutdown_timeout;

@@ -1,8 +1,8 @@
 //! The AWS adapter.
 
 mod autoscaling;
-mod balancers;
 pub mod imds;
+mod load_balancers;
 mod queue;
 
 use std::time::Duration;
@@ -15,7 +15,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
-use crate::time::seconds;
+use crate::model::time::seconds;
 
 pub use autoscaling::GroupFacts;
 pub use queue::{Message, VISIBILITY};

@@ -1,15 +1,15 @@
 //! Finds what would go wrong in a drain, before there is one.
 
-mod catalog;
 mod cloud;
 pub mod cluster;
+mod consul;
 pub mod rights;
 mod start;
 
 use serde::{Deserialize, Serialize};
 
-pub use catalog::check_catalog;
 pub use cloud::check_cloud;
+pub use consul::check_catalog;
 pub use start::at_start;
 
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";

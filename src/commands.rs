@@ -15,10 +15,10 @@ use clap::CommandFactory;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::config::{Config, parse_name};
-use crate::execute::Services;
 use crate::k8s::Kubernetes;
 use crate::model::Node;
 use crate::report::Reporter;
+use crate::services::Services;
 
 /// A mistake in the command line or the settings.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ impl std::error::Error for Mistake {}
 
 pub fn completions(shell: clap_complete::Shell) {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::cli::Cli::command(), "lastcall", &mut script);
+    clap_complete::generate(shell, &mut crate::config::cli::Cli::command(), "lastcall", &mut script);
     print::line(String::from_utf8_lossy(&script).trim_end());
 }
 

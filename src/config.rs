@@ -1,5 +1,7 @@
 //! Turns flags and variables into checked settings, before any connection is made.
 
+pub mod cli;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +11,12 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tracing::Level;
 use wildmatch::WildMatch;
 
-use crate::cli::{AgentSettings, Settings};
+use self::cli::{AgentSettings, Settings};
 use crate::consul::{Connection, Consul};
+use crate::model::time::{parse_duration, seconds};
 use crate::model::{Amount, parse_switch};
-use crate::policy::{OnRebalance, Policy};
+use crate::model::{OnRebalance, Policy};
 use crate::report::webhook::{Webhook, try_template};
-use crate::time::{parse_duration, seconds};
 
 const IMDS_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 const IMDS_MODE: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE";

@@ -1,8 +1,6 @@
 //! The Consul adapter.
 
 mod connection;
-mod roll;
-pub mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,8 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use crate::model::time::seconds;
 use crate::model::{CatalogChange, Entry, EntryId, Listing, Outcome, VirtualNode};
-use crate::time::seconds;
 
 pub use connection::Connection;
 

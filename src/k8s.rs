@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use crate::time::seconds;
+use crate::model::time::seconds;
 use raw::Raw;
 
 pub use watch::Watches;
@@ -141,7 +141,9 @@ fn connector(config: &Config) -> Result<Connector> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_request(|mut request: http::Request<kube::client::Body>| {
-            request.headers_mut().insert(http::header::USER_AGENT, http::HeaderValue::from_static(crate::USER_AGENT));
+            request
+                .headers_mut()
+                .insert(http::header::USER_AGENT, http::HeaderValue::from_static(crate::model::names::USER_AGENT));
             request
         })
         .map_err(BoxError::from);

@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use lastcall::cli::{AgentSettings, Cli, Command, ConsulCommand, Settings};
 use lastcall::commands::{self, Mistake};
 use lastcall::config::Config;
+use lastcall::config::cli::{AgentSettings, Cli, Command, ConsulCommand, Settings};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

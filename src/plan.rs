@@ -24,15 +24,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::model::Policy;
+use crate::model::time::{Time, seconds};
 use crate::model::{
     Action, Answer, Call, CallKey, Drain, Group, NodeIdentity, Note, Picture, Pod, PodId, Query, Saved, Viewed,
 };
-use crate::policy::Policy;
-use crate::time::{Time, seconds};
 
 use node::Standing;
 
-pub use node::JOIN_WAIT;
 pub use notices::Response;
 pub use subject::{Fate, Method};
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::k8s::Kubernetes;
+use crate::model::time::{Time, millis};
 use crate::model::{Action, CallKey, CatalogCall, Note, Observation, Outcome, PodChange, Reason};
-use crate::time::{Time, millis};
 use webhook::Webhook;
 
 pub use metrics::Metrics;
@@ -130,7 +130,7 @@ fn log_change(action: &Action, outcome: &Outcome) {
                     if cordon { "cordoned the node" } else { "uncordoned the node" }
                 );
             }
-            if let Some(label) = change.labels.get(crate::names::EXCLUSION_LABEL) {
+            if let Some(label) = change.labels.get(crate::model::names::EXCLUSION_LABEL) {
                 tracing::info!(
                     node = change.name,
                     "{} the balancer exclusion label",

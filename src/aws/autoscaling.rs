@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Aws, Failure};
+use crate::model::notice::HookName;
+use crate::model::time::signed_seconds;
 use crate::model::{Group, Hook, Membership, Outcome};
-use crate::notice::HookName;
-use crate::time::signed_seconds;
 
 /// What shows whose an Auto Scaling group is.
 #[derive(Clone, Debug, Default)]

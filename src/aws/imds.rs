@@ -10,11 +10,10 @@ use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::MissedTickBehavior;
 
+use crate::model::notice::message::is_instance_id;
+use crate::model::notice::metadata::Topic;
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Instance, Observation};
-use crate::notice::message::is_instance_id;
-use crate::notice::metadata::Topic;
-use crate::report::Metrics;
-use crate::time::{Time, millis, seconds};
 
 const TIMEOUT: Duration = seconds(1);
 /// IMDS shares 1,024 packets a second with the node's DNS.
@@ -107,9 +106,9 @@ impl Imds {
         &self,
         instance: &str,
         observations: &UnboundedSender<Observation>,
-        metrics: &Metrics,
+        on_failure: &dyn Fn(),
     ) -> anyhow::Error {
-        let topic = |topic: Topic, interval: Duration| self.poll_topic(topic, interval, observations, metrics);
+        let topic = |topic: Topic, interval: Duration| self.poll_topic(topic, interval, observations, on_failure);
         let topics = async {
             tokio::join!(
                 topic(Topic::Spot, URGENT_POLL),
@@ -142,7 +141,7 @@ impl Imds {
         topic: Topic,
         interval: Duration,
         observations: &UnboundedSender<Observation>,
-        metrics: &Metrics,
+        on_failure: &dyn Fn(),
     ) {
         let mut ticks = tokio::time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -165,7 +164,7 @@ impl Imds {
                     }
                 }
                 Err(error) => {
-                    metrics.failed("poll_imds");
+                    on_failure();
                     failures = failures.saturating_add(1);
                     if failures.is_power_of_two() && failures > 1 {
                         tracing::warn!(path = topic.path(), error = format!("{error:#}"), "cannot read IMDS");

@@ -6,7 +6,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::types::{MessageSystemAttributeName, QueueAttributeName};
 
 use super::{Aws, CALL_TIMEOUT, Failure};
-use crate::time::{Time, millis, seconds};
+use crate::model::time::{Time, millis, seconds};
 
 /// How long a message stays hidden after the agent that holds it has died.
 pub const VISIBILITY: Duration = seconds(15);

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::aws::Failure;
-use crate::execute::Services;
+use crate::fleet::discovery::state::{Scope, Sheet, is_named};
+use crate::model::Policy;
+use crate::model::notice::HookName;
+use crate::model::notice::INTERRUPTION_WARNING;
+use crate::model::time::spell;
 use crate::model::{Group, Holds, Hook, Instance, Listed, Target, counted};
-use crate::notice::HookName;
-use crate::notice::INTERRUPTION_WARNING;
-use crate::policy::Policy;
-use crate::survey::sheet::{Scope, Sheet, is_named};
-use crate::time::spell;
+use crate::services::Services;
 
 /// No instance has this id, so a call that names it changes nothing.
 const NO_INSTANCE: &str = "i-00000000000000000";
@@ -197,7 +197,7 @@ fn judge_candidates(policy: &Policy, candidates: &[Listed]) -> Vec<Finding> {
     let message = format!(
         "{} to search, in about {}",
         counted(candidates.len(), "group"),
-        spell(crate::survey::sheet::pass_time(candidates.len()))
+        spell(crate::fleet::discovery::state::pass_time(candidates.len()))
     );
     findings.push(match candidates.len() {
         ..=MANY_CANDIDATES => Finding::ok("Balancers", message),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Finding;
 use crate::k8s::Kubernetes;
 use crate::k8s::raw::resource;
-use crate::names::SHARED;
+use crate::model::names::SHARED;
 
 pub struct Right {
     pub group: &'static str,

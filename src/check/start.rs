@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Finding, Level, check_catalog, check_cloud, cluster, rights};
-use crate::execute::Services;
+use crate::model::names::fingerprint;
+use crate::model::time::{Time, seconds};
 use crate::model::{Instance, Note, Reason};
-use crate::names::fingerprint;
-use crate::time::{Time, seconds};
+use crate::services::Services;
 
 const SHARED_PREFIX: &str = "checks.";
 /// However many agents of one node pool start, the account sees one round of checks in this long.
@@ -98,7 +98,7 @@ async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_
                 if dry_run
                     || !kubernetes.post(claim, Some(board.version)).await.is_err_and(|failure| failure.code == 409)
                 {
-                    break crate::survey::published(&board);
+                    break crate::fleet::discovery::published(&board);
                 }
             }
         }

@@ -8,11 +8,11 @@ use crate::aws::imds::Imds;
 use crate::check::cluster::check_cluster;
 use crate::check::rights::check_rights;
 use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_catalog, check_cloud};
-use crate::cli::Format;
 use crate::config::Config;
+use crate::config::cli::Format;
+use crate::fleet::discovery::state::Sheet;
 use crate::k8s::Kubernetes;
 use crate::model::{Instance, Node, counted};
-use crate::survey::sheet::Sheet;
 
 pub async fn run(config: Config, remote: bool, format: Format) -> Result<bool> {
     let findings = gather(&config, remote).await?;
@@ -45,7 +45,7 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
         check_cluster(&kubernetes),
-        crate::survey::current(&kubernetes)
+        crate::fleet::discovery::current(&kubernetes)
     );
     findings.push(finding);
     findings.extend(rights);

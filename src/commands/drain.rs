@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use super::print::{self, Progress, Tone, paint, plain};
 use super::{Mistake, named_nodes, selected_nodes};
-use crate::cli::Format;
+use crate::config::cli::Format;
 use crate::k8s::Kubernetes;
+use crate::model::names::DRAIN_REQUEST;
+use crate::model::notice::Cause;
+use crate::model::time::{millis, seconds, spell};
 use crate::model::{Amount, Node, counted};
-use crate::names::DRAIN_REQUEST;
-use crate::notice::Cause;
-use crate::time::{millis, seconds, spell};
 
 /// An agent answers within a second. This allows for one that is restarting.
 const ANSWER_WAIT: Duration = seconds(15);

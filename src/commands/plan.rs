@@ -5,22 +5,22 @@ use serde_json::{Value, json};
 
 use super::print::{self, Tone, paint, plain};
 use super::{Mistake, named_node};
+use crate::agent::engine::Engine;
 use crate::check::cluster::{Neighbours, check_cluster, unbudgeted};
 use crate::check::{Finding, Level};
-use crate::cli::{Format, Scenario};
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::config::cli::{Format, Scenario};
 use crate::k8s::Kubernetes;
+use crate::model::Policy;
+use crate::model::notice::{Cause, Notice, Source};
+use crate::model::time::{Time, seconds, spell};
 use crate::model::{Departure, Instance, NodeIdentity, Observation, Stage, counted};
-use crate::notice::{Cause, Notice, Source};
 use crate::plan::forecast::{Forecast, forecast, time_to_leave};
 use crate::plan::{Fate, Method, Plan, WaitKind};
-use crate::policy::Policy;
-use crate::time::{Time, seconds, spell};
 
 pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
     let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
-    let (node, survey) = tokio::join!(named_node(&kubernetes, node), crate::survey::current(&kubernetes));
+    let (node, survey) = tokio::join!(named_node(&kubernetes, node), crate::fleet::discovery::current(&kubernetes));
     let vpc = survey.and_then(|sheet| sheet.vpc());
     let node = node?;
     let instance = node
@@ -32,7 +32,9 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     let now = Time::now();
     let notice = match scenario {
         Scenario::Requested => Notice::new(Cause::Requested, Source::Host, now),
-        Scenario::Spot => Notice::new(Cause::Spot, Source::Host, now).due(now + crate::notice::INTERRUPTION_WARNING),
+        Scenario::Spot => {
+            Notice::new(Cause::Spot, Source::Host, now).due(now + crate::model::notice::INTERRUPTION_WARNING)
+        }
     };
     let _ = engine.observer().send(Observation::Heard(notice));
     let (neighbours, ()) = tokio::join!(check_cluster(&kubernetes), settle(&mut engine));

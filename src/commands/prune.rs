@@ -5,8 +5,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use super::{Mistake, print};
-use crate::cli::Format;
 use crate::config::Config;
+use crate::config::cli::Format;
 use crate::model::{Listing, Outcome, VirtualNode, counted};
 
 const PARALLEL_NODES: usize = 16;

@@ -8,12 +8,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::print::{self, Tone, paint, plain};
-use crate::cli::Format;
+use crate::config::cli::Format;
 use crate::k8s::raw::{Raw, core};
 use crate::k8s::{Kubernetes, facts};
+use crate::model::notice::Cause;
+use crate::model::time::{Time, spell};
 use crate::model::{Condition, Node, counted};
-use crate::notice::Cause;
-use crate::time::{Time, spell};
 
 const AGENT_PODS: &str = "app.kubernetes.io/name=lastcall";
 

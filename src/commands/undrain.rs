@@ -10,16 +10,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::print::{self, Progress, Tone, paint, plain};
 use super::{named_nodes, selected_nodes};
-use crate::cli::Format;
+use crate::agent::engine::Engine;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::config::cli::Format;
 use crate::k8s::Kubernetes;
+use crate::model::names::DRAIN_REQUEST;
+use crate::model::notice::Cause;
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Condition, Instance, Node, NodeIdentity, Observation, Picture, Query, Saved, View};
-use crate::names::DRAIN_REQUEST;
-use crate::notice::Cause;
+use crate::model::{OnRebalance, Policy};
 use crate::plan::{WaitKind, plan};
-use crate::policy::{OnRebalance, Policy};
-use crate::time::{Time, millis, seconds};
 
 /// How long a node's own agent gets to begin, before it is taken to be gone.
 const AGENT_WAIT: Duration = seconds(3);

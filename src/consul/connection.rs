@@ -8,7 +8,7 @@ use reqwest::{Certificate, ClientBuilder, Identity, Method, StatusCode, Url};
 use serde_json::Value;
 
 use crate::model::parse_switch;
-use crate::time::seconds;
+use crate::model::time::seconds;
 
 pub const ADDRESS: &str = "CONSUL_HTTP_ADDR";
 
@@ -53,7 +53,8 @@ impl Connection {
             variable(name).map(|text| parse_switch(&text).map_err(|why| anyhow!("{name}: {why}"))).transpose()
         };
         let Some(address) = variable(ADDRESS) else { return Ok(None) };
-        let mut client = reqwest::Client::builder().no_proxy().timeout(seconds(10)).user_agent(crate::USER_AGENT);
+        let mut client =
+            reqwest::Client::builder().no_proxy().timeout(seconds(10)).user_agent(crate::model::names::USER_AGENT);
         // A redirect would carry the token to another host.
         client = client.redirect(reqwest::redirect::Policy::none());
         let scheme = if switch("CONSUL_HTTP_SSL")? == Some(true) { "https" } else { "http" };

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::listing::LARGEST_PAGE;
 use super::raw::{Nothing, Raw, Storage, core};
 use super::{Failure, Kubernetes, facts, path};
+use crate::model::names;
+use crate::model::time::Time;
 use crate::model::{Claim, Condition, Instance, Node, NodeChange, Outcome, Pod, PodChange, PodId};
-use crate::names;
-use crate::time::Time;
 
 type Written = Raw<Nothing, Nothing>;
 

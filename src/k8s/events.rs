@@ -6,8 +6,8 @@ use serde_json::json;
 use super::raw::core;
 use super::{Failure, Kubernetes};
 use crate::model::Note;
-use crate::names::fingerprint;
-use crate::time::Time;
+use crate::model::names::fingerprint;
+use crate::model::time::Time;
 
 impl Kubernetes {
     /// Records a note as an Event, and returns whether it is new. The Event is named after the note,

@@ -9,14 +9,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::raw::{Container, Raw, Taint};
+use crate::model::names;
+use crate::model::notice::message::is_instance_id;
+use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
     Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Endpoints, Group, Kind, Lasting, Node, Object,
     Owner, Pod, PodId, Release, SAVED_VERSION, Saved, Selector, Service, Term, VolumeClaim, Wishes, Workload,
     WorkloadKind, parse_switch,
 };
-use crate::names;
-use crate::notice::message::is_instance_id;
-use crate::time::{Time, seconds, signed_seconds};
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::raw::{List, Raw};
 use super::{CALL_TIMEOUT, Failure, Kubernetes, parse, path};
-use crate::time::seconds;
+use crate::model::time::seconds;
 
 /// Later pages are sized by what the objects turn out to weigh.
 const FIRST_PAGE: usize = 25;

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use super::listing::Change;
 use super::raw::{Lease, Nothing, Raw, core, resource};
 use super::{Failure, Kubernetes};
-use crate::names::{SHARED, SHARED_FOR_CONSUL};
-use crate::time::{Time, seconds};
+use crate::model::names::{SHARED, SHARED_FOR_CONSUL};
+use crate::model::time::{Time, seconds};
 
 /// A ConfigMap and a Lease of one name.
 #[derive(Clone, Copy)]

@@ -9,13 +9,13 @@ use kube::api::ListParams;
 use serde::de::IgnoredAny;
 use tokio::sync::OnceCell;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::JoinSet;
 
 use super::listing::Change;
 use super::raw::{Raw, resource_of};
 use super::{Failure, Kubernetes, facts};
+use crate::model::time::{backoff, seconds};
 use crate::model::{Filter, Kind, Labels, Object, Observation, Query};
-use crate::task::Task;
-use crate::time::{backoff, seconds};
 
 /// An API server allows 100 streams a connection, and calls need some of them.
 const WATCHES_A_CONNECTION: usize = 50;
@@ -32,7 +32,8 @@ pub struct Watches {
 struct Running {
     queries: Vec<Query>,
     connection: usize,
-    _task: Task,
+    /// Dropping it ends the watch.
+    _task: JoinSet<()>,
 }
 
 impl Watches {
@@ -68,7 +69,7 @@ impl Watches {
                 members: BTreeMap::new(),
                 observations: self.observations.clone(),
             };
-            self.running.push(Running { queries, connection, _task: Task::spawn(feed.run()) });
+            self.running.push(Running { queries, connection, _task: JoinSet::from_iter([feed.run()]) });
         }
     }
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::notice::HookName;
+use super::time::Time;
 use super::{
     CatalogCall, Claim, Condition, Group, Hook, Listed, Listing, Member, Membership, Node, Note, Pod, PodId, Release,
     Target,
 };
-use crate::notice::HookName;
-use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {

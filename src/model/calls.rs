@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::time::{Time, backoff, millis, seconds};
 use super::{Action, NodeIdentity, Outcome, Picture, PodChange, PodId, Stage};
-use crate::time::{Time, backoff, millis, seconds};
 
 /// Short enough that a service's recovery costs little of a spot notice.
 const LONGEST_BACKOFF: Duration = seconds(5);

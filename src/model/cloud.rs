@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::Time;
+use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {

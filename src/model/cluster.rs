@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use super::notice::Addressed;
+use super::notice::message::is_instance_id;
+use super::time::{Time, seconds};
 use super::{Amount, Group, Instance, Saved, Selector};
-use crate::notice::Addressed;
-use crate::notice::message::is_instance_id;
-use crate::time::Time;
+
+/// How long a kubelet that is just starting gets to register its Node.
+pub const JOIN_WAIT: Duration = seconds(45);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {

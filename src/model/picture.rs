@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::notice::Notice;
+use super::notice::metadata::Topic;
+use super::time::Time;
 use super::{
     Action, Call, CallKey, Catalog, Findings, Handled, Instance, Object, Outcome, PodChange, Query, Saved, View,
 };
-use crate::notice::Notice;
-use crate::notice::metadata::Topic;
-use crate::time::Time;
 
 #[derive(Clone, Debug)]
 pub enum Observation {

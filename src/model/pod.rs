@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::names;
+use super::time::{Time, parse_duration};
 use super::{Amount, Labels, WorkloadKind, parse_switch};
-use crate::names;
-use crate::time::{Time, parse_duration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {

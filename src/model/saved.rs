@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::notice::{Cause, Notice};
+use super::time::{Time, seconds};
 use super::{Group, Target};
-use crate::notice::{Cause, Notice};
-use crate::time::{Time, seconds};
 
 pub const SAVED_VERSION: u32 = 1;
 

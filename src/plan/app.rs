@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::steps::Step;
 use super::subject::Context;
 use super::{Planner, Wait, WaitKind, catalog, pod_targets};
+use crate::model::names;
+use crate::model::time::{Time, seconds};
 use crate::model::{CallKey, Drain, Endpoints, Filter, Kind, Pod, PodChange, Query, Selector, Service, Workload};
-use crate::names;
-use crate::time::{Time, seconds};
 
 /// A dead agent's mark holds up other nodes for this long.
 const MARK_LIFETIME: Duration = seconds(45);

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::crowd::{self, Pace};
 use super::node::Standing;
 use super::{Planner, SurveyRequest, Wait, WaitKind, hook};
+use crate::model::notice::Source;
+use crate::model::time::{Time, seconds};
 use crate::model::{
     Action, Answer, CallKey, Departure, Drain, Findings, Group, Health, Member, Outcome, Stage, Target, counted,
 };
-use crate::notice::Source;
-use crate::time::{Time, seconds};
 
 /// How long deregistration waits for Kubernetes to take the exclusion label.
 pub const LABEL_WAIT: Duration = seconds(2);

@@ -7,8 +7,8 @@ use super::app::may_be_out_of_traffic;
 use super::steps::Step;
 use super::subject::Subject;
 use super::{Planner, Wait, WaitKind};
+use crate::model::time::{Time, seconds};
 use crate::model::{Budget, CallKey, Handled};
-use crate::time::{Time, seconds};
 
 /// Behind the watch, in case it has missed a change.
 const RETRY_INTERVAL: Duration = seconds(10);

@@ -9,11 +9,11 @@ use super::app::{App, is_stopped, ready_endpoints};
 use super::steps::Step;
 use super::subject::{Subject, registered_by, services_of};
 use super::{Planner, Seen, Wait, WaitKind};
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{
     Action, CONTROLLER_WAIT, CallKey, CatalogCall, CatalogChange, Drain, Entry, Node, Note, Outcome, Pod, Reason,
     TRANSACTION, counted,
 };
-use crate::time::{Time, millis, seconds};
 
 /// Pods that went this close together share a transaction.
 const BATCH_SPAN: Duration = seconds(3);

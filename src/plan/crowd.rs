@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Planner;
-use crate::time::{millis, seconds};
+use crate::model::time::{millis, seconds};
 
 const QUICKEST_POLL: Duration = millis(750);
 const SLOWEST_POLL: Duration = seconds(300);

@@ -6,11 +6,11 @@ use super::app::App;
 use super::steps::Step;
 use super::subject::{Order, Subject};
 use super::{Planner, Seen, Wait, WaitKind};
+use crate::model::names;
+use crate::model::time::{seconds, spell};
 use crate::model::{
     Action, Amount, CallKey, Drain, Note, Pod, PodChange, Reason, Release, Service, Workload, WorkloadKind,
 };
-use crate::names;
-use crate::time::{seconds, spell};
 
 /// A ReplicaSet that has not adopted a restored pod by then no longer exists.
 const ADOPTION_WAIT: Duration = seconds(10);

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::app::App;
 use super::subject::{Fate, Method, Order, Subject};
 use super::{Plan, Planner, budgets, evacuation, pod_targets, steps};
+use crate::model::Policy;
+use crate::model::time::{Time, seconds};
 use crate::model::{Departure, Drain};
-use crate::policy::Policy;
-use crate::time::{Time, seconds};
 
 /// How long a pod takes to stop is not known, and most are far quicker than their grace period.
 const TYPICAL_STOP: Duration = seconds(2);
@@ -107,7 +107,7 @@ pub fn forecast(policy: &Policy, plan: &Plan, now: Time) -> Forecast {
         let needs = time_to_leave(policy, departure);
         balancers = balancers.max(needs);
         if left.is_some_and(|left| needs > left) {
-            cut_short.push(format!("{} needs {} to drain", departure.group, crate::time::spell(needs)));
+            cut_short.push(format!("{} needs {} to drain", departure.group, crate::model::time::spell(needs)));
         }
     }
     let mut total = Some(balancers.max(TYPICAL_STOP));
@@ -122,7 +122,7 @@ pub fn forecast(policy: &Policy, plan: &Plan, now: Time) -> Forecast {
             cut_short.push(format!(
                 "pod {} may not get all of its {} of grace",
                 fate.pod,
-                crate::time::spell(fate.grace)
+                crate::model::time::spell(fate.grace)
             ));
         }
         total = total.zip(stopped).map(|(total, stopped)| total.max(stopped + fate.grace.min(TYPICAL_STOP)));

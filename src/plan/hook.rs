@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::notices::{self, Deadline};
 use super::{Planner, Wait, crowd};
+use crate::model::notice::{Cause, HookName};
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, Drain, Group, Heard, Hook, Membership, Note, Outcome, Reason};
-use crate::notice::{Cause, HookName};
-use crate::time::{Time, millis, seconds};
 
 /// Auto Scaling's least, assumed for a hook whose settings cannot be read.
 const SHORTEST_HEARTBEAT: Duration = seconds(30);

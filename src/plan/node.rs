@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Planner, Wait, WaitKind, notices, progress};
-use crate::model::{Action, CallKey, Drain, Node, NodeChange, NodeIdentity, Note, Outcome, Query, Reason, Saved};
-use crate::names;
-use crate::notice::Cause;
-use crate::time::seconds;
+use crate::model::names;
+use crate::model::notice::Cause;
+use crate::model::time::seconds;
+use crate::model::{
+    Action, CallKey, Drain, JOIN_WAIT, Node, NodeChange, NodeIdentity, Note, Outcome, Query, Reason, Saved,
+};
 
-/// How long a kubelet that is just starting gets to register its Node.
-pub const JOIN_WAIT: Duration = seconds(45);
 const SEARCH_INTERVAL: Duration = seconds(5);
 /// A search may list every Node, so with no drain under way it is made less and less often, down to this.
 const LONGEST_SEARCH_INTERVAL: Duration = seconds(600);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Planner;
+use crate::model::OnRebalance;
+use crate::model::notice::metadata::Topic;
+use crate::model::notice::{Cause, Notice, Source};
+use crate::model::time::{Time, seconds};
 use crate::model::{Action, Heard, Node, Note, Outcome, Reason};
-use crate::notice::metadata::Topic;
-use crate::notice::{Cause, Notice, Source};
-use crate::policy::OnRebalance;
-use crate::time::{Time, seconds};
 
 /// Advice that no interruption has followed by then is not worth an idle node.
 const ADVICE_LIFETIME: Duration = seconds(30 * 60);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::subject::{Subject, registered_by};
 use super::{Planner, Seen, Wait, WaitKind, balancers};
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, CallKey, Departure, Group, Health, Member, Outcome, Pod, Stage, Target};
-use crate::time::{Time, millis, seconds};
 
 /// How long an application balancer may still send new requests to a deregistered target.
 pub const LEAD: Duration = seconds(15);

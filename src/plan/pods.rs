@@ -7,8 +7,8 @@ use super::node::Standing;
 use super::steps::{Scene, advance, is_hampered};
 use super::subject::{Cast, Subject, reason_to_stay};
 use super::{Planner, Seen, Wait, WaitKind, catalog, forecast};
+use crate::model::time::{seconds, spell};
 use crate::model::{Action, Drain, NodeIdentity, Note, Outcome, Pod, Query, Reason};
-use crate::time::{seconds, spell};
 
 /// The scheduler may still bind a pod this long after the cordon.
 const LATE_BINDING: Duration = seconds(2);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Planner, Wait, hook};
+use crate::model::time::{Time, seconds, spell};
 use crate::model::{Condition, Drain, Node, Note, Reason, Report, Saved, counted};
-use crate::time::{Time, seconds, spell};
 
 /// Until a drain and its agent are this old, its blockers are its ordinary course.
 const BLOCKED_AFTER: Duration = seconds(10);

@@ -6,9 +6,9 @@ use super::app::{App, is_stopped};
 use super::budgets::{self, Allowances};
 use super::subject::{Context, Order, Subject};
 use super::{Planner, Wait, WaitKind, catalog, evacuation, pod_targets};
+use crate::model::names;
+use crate::model::time::{Time, seconds, spell};
 use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason};
-use crate::names;
-use crate::time::{Time, seconds, spell};
 
 /// How long a withdrawn drain waits for a ready replacement to become available, or for a budget to open.
 const WIND_DOWN: Duration = seconds(60);

@@ -8,12 +8,12 @@ use serde::Serialize;
 use super::app::App;
 use super::notices::Deadline;
 use super::{Planner, Seen, Wait, evacuation};
+use crate::model::names;
+use crate::model::time::{Time, seconds};
 use crate::model::{
     Action, Binding, Budget, Claim, Drain, Filter, Group, Kind, Note, Outcome, Pod, PodId, Query, Reason, Service,
     Workload,
 };
-use crate::names;
-use crate::time::{Time, seconds};
 
 const MARGIN: Duration = seconds(5);
 const MARGIN_WITH_VOLUME: Duration = seconds(35);

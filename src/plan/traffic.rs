@@ -6,8 +6,8 @@ use super::app::App;
 use super::balancers::{self, LABEL_WAIT};
 use super::subject::{Cast, Subject};
 use super::{Planner, Seen, Wait, WaitKind, steps};
+use crate::model::time::{Time, seconds};
 use crate::model::{Action, Drain, Group, Health, Outcome, Pod};
-use crate::time::{Time, seconds};
 
 /// How long a ready replacement gets to pass its balancer's health checks.
 const HEALTH_WAIT: Duration = seconds(60);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::subject::{claim, reason_to_stay};
 use super::{Planner, Seen, Wait, WaitKind};
+use crate::model::names::sha256;
+use crate::model::time::{seconds, spell};
 use crate::model::{Attachment, Drain, Filter, Kind, Node, Note, Pod, Query, Reason};
-use crate::names::sha256;
-use crate::time::{seconds, spell};
 
 const DETACH_WAIT: Duration = seconds(120);
 

@@ -9,8 +9,8 @@ use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde_json::{Value, json};
 
+use crate::model::time::{Time, seconds};
 use crate::model::{Note, Reason, Report};
-use crate::time::{Time, seconds};
 
 const TIMEOUT: Duration = seconds(5);
 
@@ -22,7 +22,10 @@ pub struct Webhook {
 
 impl Webhook {
     pub fn new(url: Url, headers: HeaderMap, template: Option<String>) -> Result<Self> {
-        let client = reqwest::Client::builder().timeout(TIMEOUT).user_agent(crate::USER_AGENT).default_headers(headers);
+        let client = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .user_agent(crate::model::names::USER_AGENT)
+            .default_headers(headers);
         // A redirect would carry the headers' secrets to another host.
         Ok(Self { http: client.redirect(reqwest::redirect::Policy::none()).build()?, url, template })
     }
@@ -74,7 +77,7 @@ fn render(template: &str, fields: &Value) -> Result<String> {
 /// Tries a template on a note with a report, and on one without.
 pub fn try_template(template: &str) -> Result<()> {
     let report = Some(Report {
-        causes: [crate::notice::Cause::Spot].into(),
+        causes: [crate::model::notice::Cause::Spot].into(),
         complete: true,
         seconds: 1.0,
         cordon_seconds: Some(1.0),

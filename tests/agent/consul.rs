@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::extract::Request;
-use lastcall::time::Time;
+use lastcall::model::time::Time;
 use sandbox::PodRecord;
 use sandbox::consul::{Consul, ROOT_TOKEN, SYNC_NODE, Writer, instance_id, registration};
 

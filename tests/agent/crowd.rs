@@ -1,14 +1,14 @@
 //! The real planner of each of 50 nodes that leave 3 groups together, on a virtual clock.
 
-use lastcall::cli::{AgentSettings, Settings};
 use lastcall::config::Config;
+use lastcall::config::cli::{AgentSettings, Settings};
+use lastcall::model::notice::{Cause, Notice, Source};
+use lastcall::model::time::{Time, millis, seconds};
 use lastcall::model::{
     Action, Findings, Found, Group, Health, Hook, Instance, Member, Membership, NodeIdentity, Observation, Outcome,
     Picture, Target,
 };
-use lastcall::notice::{Cause, Notice, Source};
 use lastcall::plan::plan;
-use lastcall::time::{Time, millis, seconds};
 
 const NODES: u32 = 50;
 const GROUPS: usize = 3;

@@ -1,8 +1,8 @@
 //! Properties of the parsers that lastcall has of its own. tests/fuzz feeds them raw bytes.
 
 use lastcall::model::Amount;
-use lastcall::notice::{Addressed, message};
-use lastcall::time::{Time, parse_duration, spell};
+use lastcall::model::notice::{Addressed, message};
+use lastcall::model::time::{Time, parse_duration, spell};
 use proptest::prelude::*;
 
 use crate::support::*;

@@ -13,11 +13,11 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lastcall::model::Policy;
+use lastcall::model::notice::HookName;
+use lastcall::model::time::{Time, seconds};
 use lastcall::model::{Action, Picture, PodChange};
-use lastcall::notice::HookName;
 use lastcall::plan::{Plan, WaitKind, plan};
-use lastcall::policy::Policy;
-use lastcall::time::{Time, seconds};
 
 use promises::{Breach, Promise};
 use run::{Planner, run};

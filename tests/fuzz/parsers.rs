@@ -7,12 +7,9 @@
 #[path = "../../src"]
 mod agent {
     pub mod model;
-    pub mod names;
-    pub mod notice;
-    pub mod time;
 }
 
-use agent::{model, names, notice, time};
+use agent::model::{self, names, notice, time};
 use notice::metadata::Topic;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

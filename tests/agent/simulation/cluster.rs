@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use lastcall::model::names;
+use lastcall::model::time::{Time, millis, seconds};
 use lastcall::model::{
     Amount, Binding, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange,
     PodId, Query, Selector, Service, VolumeClaim, Workload, WorkloadKind,
 };
-use lastcall::names;
-use lastcall::time::{Time, millis, seconds};
 
 use super::routes::group_of;
 use super::scenario::{AppKind, AppSpec, Exposure, Scenario};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use lastcall::model::time::millis;
 use lastcall::model::{
     Action, CatalogCall, CatalogChange, Entry, EntryId, Group, Health, Holds, Listed, Listing, Member, Outcome, Target,
 };
-use lastcall::time::millis;
 
 use super::cluster::{Cluster, Running, time};
 use super::scenario::Exposure;

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use lastcall::cli::{AgentSettings, Settings};
 use lastcall::config::Config;
+use lastcall::config::cli::{AgentSettings, Settings};
+use lastcall::model::Policy;
+use lastcall::model::notice::metadata::Topic;
+use lastcall::model::time::{Time, millis};
 use lastcall::model::{
     Action, Findings, Found, Group, Health, Hook, Instance, Member, Membership, NodeIdentity, Object, Observation,
     Outcome, Picture, Query, Target, View,
 };
-use lastcall::notice::metadata::Topic;
 use lastcall::plan::Plan;
-use lastcall::policy::Policy;
-use lastcall::time::{Time, millis};
 
 use super::cluster::{Cluster, time};
 use super::promises::{Breach, Judge};

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Policy;
+use crate::model::time::{Time, backoff, millis, seconds};
 use crate::model::{Findings, Found, Group, Health, Holds, Instance, Listed, Member, Target, is_default};
-use crate::policy::Policy;
-use crate::time::{Time, backoff, millis, seconds};
 
 pub const VERSION: u32 = 1;
 /// Half of the account's 10 calls a second, and half of its burst of 40.

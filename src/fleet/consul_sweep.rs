@@ -3,6 +3,8 @@
 //! The holder of a Lease watches the Nodes' names, and keeps them in a ConfigMap so that its successor can
 //! tell which have gone meanwhile. Only those names are ever cleared: another cluster may share this Consul.
 
+mod node_list;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +16,13 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::Consul;
-use super::roll::{Known, Roll};
-use crate::execute::Services;
+use self::node_list::{Known, Roll};
+use crate::consul::Consul;
 use crate::k8s::Kubernetes;
 use crate::k8s::shared::CONSUL;
 use crate::model::TRANSACTION;
-use crate::time::{Time, millis, seconds};
+use crate::model::time::{Time, millis, seconds};
+use crate::services::Services;
 
 const ENTRY: &str = "nodes";
 const ROUND: Duration = seconds(4);

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Cause, Maintenance, Notice, Source};
-use crate::time::Time;
+use crate::model::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
@@ -94,7 +94,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::seconds;
+    use crate::model::time::seconds;
 
     fn causes(topic: Topic, body: &str) -> Vec<Cause> {
         topic.read(body, Time::default()).unwrap().iter().map(|notice| notice.cause).collect()

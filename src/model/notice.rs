@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names::fingerprint;
-use crate::time::{Time, seconds};
+use super::names::fingerprint;
+use super::time::{Time, seconds};
 
 /// How long EC2 gives before it takes a spot instance or a reservation back.
 pub const INTERRUPTION_WARNING: Duration = seconds(120);

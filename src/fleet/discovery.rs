@@ -3,8 +3,8 @@
 //! AWS has no look-up from an instance to its groups, so every group has to be read. An agent that
 //! drains posts a want on the shared ConfigMap; whoever holds the Lease reads for all, and publishes.
 
-pub mod sheet;
-mod shift;
+pub mod state;
+mod term;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::execute::Services;
 use crate::k8s::Kubernetes;
 use crate::k8s::shared::{Board, SURVEY};
 use crate::model::Findings;
-use crate::time::{Time, millis, seconds};
-use sheet::{Read, Reading, Scope, Sheet, VERSION, Want};
-use shift::{QUIET_INTERVAL, Shift};
+use crate::model::time::{Time, millis, seconds};
+use crate::services::Services;
+use state::{Read, Reading, Scope, Sheet, VERSION, Want};
+use term::{QUIET_INTERVAL, Shift};
 
 const SHEET_ENTRY: &str = "survey";
 const WANT_PREFIX: &str = "want.";

@@ -71,7 +71,7 @@ pub enum Command {
         #[arg(long, value_name = "N|%", default_value = "1", value_parser = crate::model::Amount::parse_part)]
         max_unavailable: crate::model::Amount,
         /// How long to wait for each node
-        #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = crate::time::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = crate::model::time::parse_duration)]
         timeout: std::time::Duration,
         #[command(flatten)]
         output: Output,
@@ -85,7 +85,7 @@ pub enum Command {
         #[arg(long)]
         all: bool,
         /// How long to wait for each node
-        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::time::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::model::time::parse_duration)]
         timeout: std::time::Duration,
         #[command(flatten)]
         output: Output,

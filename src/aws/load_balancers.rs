@@ -6,8 +6,8 @@ use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState, LoadBalancerD
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetGroup, TargetHealthDescription};
 
 use super::{Aws, Failure};
+use crate::model::time::{seconds, signed_seconds};
 use crate::model::{Group, Health, Holds, Listed, Member, Target};
-use crate::time::{seconds, signed_seconds};
 
 const LARGEST_PAGE: i32 = 400;
 const DELETED: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound"];

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::notice::Cause;
+use super::time::Time;
 use super::{PodId, Tally};
-use crate::notice::Cause;
-use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::sheet::{Sheet, Want};
-use crate::time::{Time, millis, seconds};
+use super::state::{Sheet, Want};
+use crate::model::time::{Time, millis, seconds};
 
 const NEWS_INTERVAL: Duration = millis(250);
 /// Well within the Lease, so that followers can tell that the surveyor is alive.

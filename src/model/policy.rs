@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
-use crate::model::{Amount, Hook};
+use super::{Amount, Hook};
 
 #[derive(Clone, Debug)]
 pub struct Policy {

@@ -2,6 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+pub const USER_AGENT: &str = concat!("lastcall/", env!("CARGO_PKG_VERSION"));
+
 pub const INSTANCE_LABEL: &str = "lastcall/instance-id";
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const DRAIN_REQUEST: &str = "lastcall/drain";

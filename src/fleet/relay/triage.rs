@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::model::JOIN_WAIT;
 use crate::model::Node;
-use crate::notice::{Cause, Notice};
-use crate::plan::JOIN_WAIT;
-use crate::time::{Time, seconds};
+use crate::model::notice::{Cause, Notice};
+use crate::model::time::{Time, seconds};
 
 /// Kubernetes itself has moved the pods of a node that has not been ready for this long.
 const LONG_DEAD: Duration = seconds(10 * 60);
@@ -67,7 +67,7 @@ pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdic
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::notice::{HookName, Source};
+    use crate::model::notice::{HookName, Source};
 
     fn hook() -> Notice {
         let hook = Some(HookName { group: "workers".into(), name: "lastcall".into() });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::CONTROLLER_WAIT;
-use crate::time::{Time, seconds};
+use crate::model::time::{Time, seconds};
 
 /// A name that was ours longer ago than this may be another cluster's by now.
 const MEMORY: Duration = seconds(15 * 60);

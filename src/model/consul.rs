@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::time::{Time, millis, seconds};
 use super::{Outcome, Pod};
-use crate::time::{Time, millis, seconds};
 
 /// The most operations that every version of Consul takes in one transaction.
 pub const TRANSACTION: usize = 64;

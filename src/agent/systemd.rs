@@ -4,7 +4,7 @@ use sd_notify::NotifyState;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::time::seconds;
+use crate::model::time::seconds;
 
 /// Reports the start, and then feeds the watchdog for as long as the agent's thread runs.
 pub async fn supervise() -> std::convert::Infallible {

@@ -11,18 +11,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::aws::{Message, VISIBILITY};
-use crate::engine::Engine;
-use crate::execute::Services;
-use crate::model::{Instance, NodeIdentity, Note, Observation, Outcome, Reason};
-use crate::names::RELAYED_PREFIX;
-use crate::notice::{Addressed, HookName, message};
-use crate::time::{Time, backoff, millis, seconds};
+use crate::model::names::RELAYED_PREFIX;
+use crate::model::notice::{Addressed, HookName, Notice, message};
+use crate::model::time::{Time, backoff, millis, seconds};
+use crate::model::{Instance, Note, Observation, Outcome, Reason};
+use crate::services::Services;
 use triage::{Known, Verdict, triage};
 
 const JOIN_POLL: Duration = seconds(3);
@@ -31,16 +31,20 @@ const HEARTBEAT_INTERVAL: Duration = seconds(10);
 /// How long a Node's agent gets to take up a hook's notice before it is reported missing.
 const UPTAKE_WAIT: Duration = seconds(15);
 /// The longest heartbeat timeout. A message that could not be dealt with by then is of no more use.
-const LONGEST_HOLD: Duration = seconds(7200);
+pub const LONGEST_HOLD: Duration = seconds(7200);
 /// Past this many, messages stay in the queue for other agents.
 const MOST_HELD: usize = 1000;
 const PARALLEL_INSTANCES: usize = 16;
+
+/// Runs the AWS half of a drain for an instance that has no agent to do it. Returns whether it finished.
+pub type DrainWithoutNode = fn(Arc<Services>, Instance, Notice) -> BoxFuture<'static, bool>;
 
 pub struct Relay {
     pub services: Arc<Services>,
     pub url: String,
     pub own: Instance,
     pub observations: UnboundedSender<Observation>,
+    pub drain_without_node: DrainWithoutNode,
     /// The latest search of every Node: when it began, and the Node of each instance.
     pub index: Mutex<(Time, BTreeMap<String, String>)>,
 }
@@ -163,7 +167,9 @@ impl Relay {
                 return Ok(Some(verdict));
             }
             (Verdict::Release, _) => {
-                if Box::pin(self.release(to)).await {
+                tracing::info!(instance, "releasing an instance that has no working Node");
+                let target = Instance { id: to.instance.clone(), vpc: self.own.vpc.clone(), ..Instance::default() };
+                if (self.drain_without_node)(self.services.clone(), target, to.notice.clone()).await {
                     reporter.metrics.message("released");
                 } else {
                     tracing::warn!(instance, cause, "deleting a notice whose instance was not released");
@@ -224,21 +230,6 @@ impl Relay {
             return Ok(false);
         };
         Ok(!aws.group_facts(&own.group).await?.clusters.is_disjoint(&facts.clusters))
-    }
-
-    /// Runs the AWS half of a drain for an instance that has no agent to do it. Returns whether it finished.
-    async fn release(&self, to: &Addressed) -> bool {
-        tracing::info!(instance = to.instance, "releasing an instance that has no working Node");
-        let instance = Instance { id: to.instance.clone(), vpc: self.own.vpc.clone(), ..Instance::default() };
-        let mut engine = Engine::new(self.services.clone(), instance, NodeIdentity::None, false);
-        let _ = engine.observer().send(Observation::Heard(to.notice.clone()));
-        let began = Time::now();
-        // A notice that starts no drain was stale.
-        let limit = |engine: &Engine| if engine.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
-        while !engine.plan.released && Time::now() < began + limit(&engine) {
-            engine.step().await;
-        }
-        engine.plan.released
     }
 
     async fn confirm_uptake(&self, node: &str, to: &Addressed) {

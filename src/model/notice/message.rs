@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::metadata::date;
 use super::{Addressed, Cause, HookName, INTERRUPTION_WARNING, Maintenance, Notice, Source};
-use crate::time::{Time, seconds};
+use crate::model::time::{Time, seconds};
 
 /// EventBridge and SNS deliver no more than this; a real notice is about 1 KiB.
 const LARGEST: usize = 256 * 1024;
@@ -139,7 +139,7 @@ impl Fields {
         let start = date(&self.start).context("a scheduled change with no readable startTime")?;
         let ends = date(&self.end).unwrap_or(start).max(start + SHORTEST_MAINTENANCE);
         let code = self.code.unwrap_or_default().to_ascii_uppercase();
-        let id = crate::names::fingerprint(self.event.as_deref().unwrap_or(&code));
+        let id = crate::model::names::fingerprint(self.event.as_deref().unwrap_or(&code));
         let closed = is(&self.status, "closed") || code.ends_with("_CANCELED") || code.ends_with("_COMPLETED");
         let mut named = BTreeSet::new();
         let instances = self.entities.into_iter().filter(|entity| is_instance_id(&entity.entity_value));

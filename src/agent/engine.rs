@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::execute::Services;
+use super::execute::execute;
+use crate::fleet::discovery::Survey;
+use crate::fleet::discovery::state::{Scope, Want};
 use crate::k8s::Watches;
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, Instance, NodeIdentity, Observation, Picture, View};
 use crate::plan::{Plan, plan};
-use crate::survey::Survey;
-use crate::survey::sheet::{Scope, Want};
-use crate::task::Task;
-use crate::time::{Time, millis, seconds};
+use crate::services::Services;
 
 /// Plans are timed by the wall clock, which may jump, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = seconds(5);
@@ -30,7 +31,7 @@ pub struct Engine {
     watches: Watches,
     calls: JoinSet<()>,
     /// The survey under way, and when it was asked for.
-    survey: Option<(Time, Task)>,
+    survey: Option<(Time, JoinSet<()>)>,
     rested: Instant,
 }
 
@@ -108,7 +109,7 @@ impl Engine {
         let (services, sender, instance) = (self.services.clone(), self.sender.clone(), self.picture.instance.clone());
         let node = if let NodeIdentity::Named(name) = &self.picture.node { Some(name.clone()) } else { None };
         self.calls.spawn(async move {
-            let result = services.execute(&action, &instance, node.as_deref()).await;
+            let result = execute(&services, &action, &instance, node.as_deref()).await;
             let _ = sender.send(Observation::Answered(Box::new(action), result));
         });
     }
@@ -117,7 +118,7 @@ impl Engine {
         let Some(request) = &self.plan.survey else {
             // A survey that has served this instance still has its request to take down.
             if let Some((_, task)) = self.survey.take() {
-                self.calls.spawn(task.finish_within(seconds(2)));
+                self.calls.spawn(timeout(seconds(2), task.join_all()).map(drop));
             }
             return;
         };
@@ -138,7 +139,7 @@ impl Engine {
             },
             report: Box::new(move |findings| drop(sender.send(Observation::Surveyed(asked, findings)))),
         };
-        self.survey =
-            Some((asked, if self.dry_run { Task::spawn(survey.run_alone()) } else { Task::spawn(survey.run()) }));
+        let search = if self.dry_run { survey.run_alone().boxed() } else { survey.run().boxed() };
+        self.survey = Some((asked, JoinSet::from_iter([search])));
     }
 }

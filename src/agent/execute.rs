@@ -1,0 +1,55 @@
+//! Carries out one action. It makes one attempt and no choices.
+
+use anyhow::{Context, Result};
+
+use crate::model::{Action, CatalogCall, Instance, Outcome};
+use crate::services::Services;
+
+pub async fn execute(
+    services: &Services,
+    action: &Action,
+    instance: &Instance,
+    node: Option<&str>,
+) -> Result<Outcome, String> {
+    let result = attempt(services, action, instance, node).await.map_err(|error| format!("{error:#}"));
+    services.reporter.called(action, &result);
+    result
+}
+
+/// Each call is boxed, or every task would be as large as the SDK's largest future.
+async fn attempt(services: &Services, action: &Action, instance: &Instance, node: Option<&str>) -> Result<Outcome> {
+    let (kubernetes, aws) = (&services.kubernetes, &services.aws);
+    let consul = || services.consul.as_deref().context("Consul is not in use");
+    Ok(match action {
+        Action::FindNode => Outcome::Node(Box::pin(kubernetes.find_node(instance)).await?.map(Box::new)),
+        Action::ReadNode(name) => Outcome::Node(Box::pin(kubernetes.node(name)).await?.map(Box::new)),
+        Action::CountPods(node) => Outcome::Pods(Box::pin(kubernetes.pods_on(node)).await?),
+        Action::ReadClaim { namespace, name } => {
+            Box::pin(kubernetes.claim(namespace, name)).await?.map_or(Outcome::Gone, Outcome::Claim)
+        }
+        Action::UpdateNode(change) => Box::pin(kubernetes.update_node(change)).await?,
+        Action::SetCondition { node, condition, flips } => {
+            Box::pin(kubernetes.set_condition(node, condition, *flips)).await?
+        }
+        Action::ChangePod(pod, change) => Box::pin(kubernetes.change_pod(pod, change)).await?,
+        Action::ReadMembership => Outcome::Membership(Box::pin(aws.membership(&instance.id)).await?),
+        Action::ReadHooks(group) => Outcome::Hooks(Box::pin(aws.termination_hooks(group)).await?),
+        Action::ReadAttached(group) => Outcome::Attached(Box::pin(aws.attached(group)).await?),
+        Action::Heartbeat(hook) => Box::pin(aws.heartbeat(hook, &instance.id)).await?,
+        Action::Complete(hook) => Box::pin(aws.complete(hook, &instance.id)).await?,
+        Action::ReadGroup(group) => Outcome::Group(Box::pin(aws.target_group(group)).await?),
+        Action::ReadDelay(group) => Outcome::Delay(Box::pin(aws.delay(group)).await?),
+        Action::ReadMembers(group) => Outcome::Members(Box::pin(aws.members(group)).await?),
+        Action::Deregister(group, targets) => Box::pin(aws.deregister(group, targets)).await.map(|()| Outcome::Done)?,
+        Action::Register(group, targets) => Box::pin(aws.register(group, targets)).await.map(|()| Outcome::Done)?,
+        Action::Catalog(CatalogCall::Read { node, checks }) => {
+            Outcome::Catalog(Box::pin(consul()?.listing(node, *checks)).await?)
+        }
+        Action::Catalog(CatalogCall::Write(changes)) => Box::pin(consul()?.change(changes)).await?,
+        Action::ReadPassing(services) => Outcome::Passing(Box::pin(consul()?.passing(services)).await?),
+        Action::Tell(note) => {
+            Box::pin(services.reporter.tell(kubernetes, &instance.id, node, note)).await;
+            Outcome::Done
+        }
+    })
+}

@@ -1,0 +1,30 @@
+//! The connected adapters, with the settings that they are used under.
+
+use std::sync::Arc;
+
+use crate::aws::Aws;
+use crate::config::Config;
+use crate::consul::Consul;
+use crate::k8s::Kubernetes;
+use crate::model::Policy;
+use crate::report::Reporter;
+
+pub struct Services {
+    pub policy: Policy,
+    pub kubernetes: Kubernetes,
+    pub aws: Aws,
+    pub consul: Option<Arc<Consul>>,
+    pub reporter: Reporter,
+}
+
+impl Services {
+    pub async fn connect(
+        config: &Config,
+        kubernetes: Kubernetes,
+        region: Option<String>,
+        reporter: Reporter,
+    ) -> Arc<Self> {
+        let (policy, consul) = (config.policy.clone(), config.consul.clone());
+        Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, consul, reporter })
+    }
+}
