@@ -21,7 +21,7 @@ use self::engine::Engine;
 use crate::aws::imds::Imds;
 use crate::check;
 use crate::config::Config;
-use crate::fleet::discovery::state::{Scope, Sheet};
+use crate::fleet::discovery::state::{DiscoveryState, Scope};
 use crate::fleet::relay::{LONGEST_HOLD, Relay};
 use crate::fleet::{consul_sweep, discovery};
 use crate::k8s::Kubernetes;
@@ -33,7 +33,7 @@ use crate::plan::forecast::forecast;
 use crate::report::{Metrics, Reporter};
 use crate::services::Services;
 
-/// A fleet's checks and first survey are spread over this long. Notices are heard from the first moment.
+/// A fleet's checks and its first discovery are spread over this long. Notices are heard from the first moment.
 const START_SPREAD: Duration = seconds(15);
 /// With a queue and a Node name, IMDS gets this many tries before the Node is believed instead.
 const IMDS_TRIES: u32 = 6;
@@ -95,7 +95,7 @@ async fn identify(imds: &Imds, kubernetes: &Kubernetes, config: &Config) -> (Ins
             && let Ok(Some(node)) = kubernetes.node(name).await
             && let Some(instance) = node.as_instance()
         {
-            let vpc = discovery::current(kubernetes).await.as_ref().and_then(Sheet::vpc);
+            let vpc = discovery::current(kubernetes).await.as_ref().and_then(DiscoveryState::vpc);
             return (Instance { vpc, ..instance }, node.region);
         }
         sleep(backoff(failures, seconds(2), fastrand::f64())).await;
@@ -130,10 +130,10 @@ async fn drain_without_node(services: Arc<Services>, instance: Instance, notice:
     let began = Time::now();
     // A notice that starts no drain was stale.
     let limit = |engine: &Engine| if engine.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
-    while !engine.plan.released && Time::now() < began + limit(&engine) {
+    while !engine.plan.may_terminate && Time::now() < began + limit(&engine) {
         engine.step().await;
     }
-    engine.plan.released
+    engine.plan.may_terminate
 }
 
 async fn start_up(services: Arc<Services>, instance: Instance, node: Option<String>, dry_run: bool) {
@@ -143,7 +143,7 @@ async fn start_up(services: Arc<Services>, instance: Instance, node: Option<Stri
     let scope = Scope::of(&instance, &services.policy);
     if !dry_run && let Err(error) = Box::pin(discovery::take_first(services.clone(), instance.id.clone(), scope)).await
     {
-        tracing::warn!(error = format!("{error:#}"), "cannot take a first survey of the load balancers");
+        tracing::warn!(error = format!("{error:#}"), "cannot discover the load balancers");
     }
     tracing::debug!("start-up is over");
     sweeper.join_all().await;
@@ -166,7 +166,7 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
                 engine.step().await;
             }
         }
-        let is_reported = engine.plan.released && engine.picture.calls.values().all(|call| !call.in_flight);
+        let is_reported = engine.plan.may_terminate && engine.picture.calls.values().all(|call| !call.in_flight);
         if exit_by.is_some_and(|deadline| is_reported || Time::now() > deadline) {
             return;
         }
@@ -183,12 +183,12 @@ fn rehearse(config: &Config, plan: &Plan) {
     let forecast = forecast(&config.policy, plan, Time::now());
     let (deadline, expected) = (drain.deadline.map(tracing::field::display), forecast.total.map(spell));
     tracing::info!(causes = %serde_json::json!(drain.causes), deadline, expected, "dry run: would drain");
-    for fate in &plan.fates {
+    for fate in &plan.forecasts {
         tracing::info!(pod = %fate.pod, fate = ?fate.method, why = fate.why, "dry run: a pod");
     }
-    for departure in &plan.saved.departures {
-        let (group, port) = (departure.group.name(), departure.target.port);
-        tracing::info!(group, port, delay_seconds = departure.delay_seconds, "dry run: would deregister");
+    for deregistration in &plan.saved.deregistrations {
+        let (group, port) = (deregistration.group.name(), deregistration.target.port);
+        tracing::info!(group, port, delay_seconds = deregistration.delay_seconds, "dry run: would deregister");
     }
     for what in &forecast.cut_short {
         tracing::warn!(what, "dry run: cut short by the deadline");

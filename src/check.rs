@@ -9,7 +9,7 @@ mod start;
 use serde::{Deserialize, Serialize};
 
 pub use cloud::check_cloud;
-pub use consul::check_catalog;
+pub use consul::check_consul;
 pub use start::at_start;
 
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";
@@ -19,8 +19,8 @@ pub struct Finding {
     pub check: String,
     pub level: Level,
     pub message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mend: Option<String>,
+    #[serde(rename = "mend", default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,8 +33,8 @@ pub enum Level {
 }
 
 impl Finding {
-    fn new(check: &str, level: Level, message: impl ToString, mend: Option<String>) -> Self {
-        Self { check: check.to_owned(), level, message: message.to_string(), mend }
+    fn new(check: &str, level: Level, message: impl ToString, fix: Option<String>) -> Self {
+        Self { check: check.to_owned(), level, message: message.to_string(), fix }
     }
 
     pub fn ok(check: &str, message: impl ToString) -> Self {
@@ -45,11 +45,11 @@ impl Finding {
         Self::new(check, Level::Skipped, why, None)
     }
 
-    pub fn warning(check: &str, message: impl ToString, mend: impl ToString) -> Self {
-        Self::new(check, Level::Warning, message, Some(mend.to_string()))
+    pub fn warning(check: &str, message: impl ToString, fix: impl ToString) -> Self {
+        Self::new(check, Level::Warning, message, Some(fix.to_string()))
     }
 
-    pub fn failed(check: &str, message: impl ToString, mend: impl ToString) -> Self {
-        Self::new(check, Level::Failed, message, Some(mend.to_string()))
+    pub fn failed(check: &str, message: impl ToString, fix: impl ToString) -> Self {
+        Self::new(check, Level::Failed, message, Some(fix.to_string()))
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::model::time::seconds;
-use crate::model::{CatalogChange, Entry, EntryId, Listing, Outcome, VirtualNode};
+use crate::model::{ConsulChange, ConsulListing, Outcome, ServiceInstance, ServiceInstanceId, VirtualNode};
 
 pub use connection::Connection;
 
@@ -63,14 +63,14 @@ impl Row {
     }
 
     /// `None` for a service that consul-k8s has not registered for a pod.
-    fn entry(&self, node: &str) -> Option<Entry> {
+    fn entry(&self, node: &str) -> Option<ServiceInstance> {
         let synced = self.meta("external-k8s-ref-kind").is_some_and(|kind| kind == "Pod");
         let [namespace, name] =
             if synced { ["external-k8s-ns", "external-k8s-ref-name"] } else { ["k8s-namespace", "pod-name"] };
         let is_managed = synced || self.meta("managed-by").is_some_and(|by| by == "consul-k8s-endpoints-controller");
         // With no id, a deregistration would take the whole node.
-        (is_managed && !self.id.is_empty()).then_some(Entry {
-            id: EntryId { node: node.to_owned(), namespace: self.namespace.clone(), id: self.id.clone() },
+        (is_managed && !self.id.is_empty()).then_some(ServiceInstance {
+            id: ServiceInstanceId { node: node.to_owned(), namespace: self.namespace.clone(), id: self.id.clone() },
             service: self.service.clone(),
             version: self.modify_index,
             pod_namespace: self.meta(namespace)?,
@@ -140,7 +140,7 @@ impl Consul {
         Ok((nodes.into_iter().map(|node| node.node).collect(), filtered))
     }
 
-    pub async fn virtual_node(&self, name: &str) -> Result<Listing> {
+    pub async fn virtual_node(&self, name: &str) -> Result<ConsulListing> {
         let (found, filtered) = self.list::<NodeServices>(&["catalog", "node-services", name], &[]).await?;
         let (services, is_whole) =
             (found.services.unwrap_or_default(), !filtered && self.traits().await?.shows_filtering);
@@ -151,7 +151,7 @@ impl Consul {
             synthetic: node.id.is_empty() && node.meta("synthetic-node").is_some_and(|value| value == "true"),
             services: is_whole.then_some(services.len()),
         });
-        Ok(Listing {
+        Ok(ConsulListing {
             entries: services.iter().filter_map(|row| row.entry(name)).collect(),
             critical: None,
             virtual_node,
@@ -160,7 +160,7 @@ impl Consul {
     }
 
     /// The instances of a Kubernetes node's pods. With `checks`, also which of them have our check.
-    pub async fn listing(&self, node: &str, checks: bool) -> Result<Listing> {
+    pub async fn listing(&self, node: &str, checks: bool) -> Result<ConsulListing> {
         in_time(async {
             let name = format!("{node}-virtual");
             let (mut listing, (sync_nodes, _)) =
@@ -177,7 +177,7 @@ impl Consul {
                 let (mut critical, ours) = (BTreeSet::new(), format!("Name == {}", json!(CHECK_NAME)));
                 for holder in listing.entries.iter().map(|entry| entry.id.node.as_str()).collect::<BTreeSet<_>>() {
                     let (rows, _) = self.list::<Vec<Row>>(&["health", "node", holder], &[("filter", &ours)]).await?;
-                    critical.extend(rows.into_iter().map(|row| EntryId {
+                    critical.extend(rows.into_iter().map(|row| ServiceInstanceId {
                         node: row.node,
                         namespace: row.namespace,
                         id: row.service_id,
@@ -206,7 +206,7 @@ impl Consul {
     }
 
     /// One transaction. It is a conflict if the catalog has changed under any of its operations.
-    pub async fn change(&self, changes: &[CatalogChange]) -> Result<Outcome> {
+    pub async fn change(&self, changes: &[ConsulChange]) -> Result<Outcome> {
         let operations = changes.iter().map(operation).collect::<Result<Vec<_>>>()?;
         let answer = in_time(self.connection.send(Method::PUT, &["txn"], &[], Some(json!(operations)))).await?;
         match answer.status {
@@ -219,8 +219,8 @@ impl Consul {
     }
 }
 
-fn operation(change: &CatalogChange) -> Result<Value> {
-    let scoped = |id: &EntryId, mut fields: Value| {
+fn operation(change: &ConsulChange) -> Result<Value> {
+    let scoped = |id: &ServiceInstanceId, mut fields: Value| {
         ensure!(!id.id.is_empty(), "an instance with no id");
         if !id.namespace.is_empty() {
             fields["Namespace"] = json!(id.namespace);
@@ -228,24 +228,24 @@ fn operation(change: &CatalogChange) -> Result<Value> {
         Ok(fields)
     };
     // Its own id keeps it apart from the check that consul-k8s keeps writing.
-    let check = |Entry { id, service, .. }: &Entry| {
+    let check = |ServiceInstance { id, service, .. }: &ServiceInstance| {
         scoped(
             id,
             json!({"Node": id.node, "CheckID": format!("lastcall/{}", id.id), "ServiceID": id.id, "ServiceName": service}),
         )
     };
     Ok(match change {
-        CatalogChange::Fail(entry) => {
+        ConsulChange::Fail(entry) => {
             let mut check = check(entry)?;
             (check["Name"], check["Status"]) = (json!(CHECK_NAME), json!("critical"));
             check["Output"] = json!("The pod's node is being drained");
             json!({"Check": {"Verb": "set", "Check": check}})
         }
-        CatalogChange::Unfail(entry) => json!({"Check": {"Verb": "delete", "Check": check(entry)?}}),
-        CatalogChange::Remove(Entry { id, service, version, .. }) => {
+        ConsulChange::Unfail(entry) => json!({"Check": {"Verb": "delete", "Check": check(entry)?}}),
+        ConsulChange::Remove(ServiceInstance { id, service, version, .. }) => {
             json!({"Service": {"Verb": "delete-cas", "Node": id.node, "Service": scoped(id, json!({"ID": id.id, "Service": service, "ModifyIndex": version}))?}})
         }
-        CatalogChange::RemoveNode { name, version } => {
+        ConsulChange::RemoveNode { name, version } => {
             json!({"Node": {"Verb": "delete-cas", "Node": {"Node": name, "ModifyIndex": version}}})
         }
     })
@@ -263,8 +263,8 @@ mod tests {
         assert_eq!(row("").entry("k8s-sync"), None);
 
         let mut entry = row("web-1-web").entry("k8s-sync").unwrap();
-        assert!(operation(&CatalogChange::Remove(entry.clone())).is_ok());
+        assert!(operation(&ConsulChange::Remove(entry.clone())).is_ok());
         entry.id.id.clear();
-        assert!(operation(&CatalogChange::Remove(entry)).is_err());
+        assert!(operation(&ConsulChange::Remove(entry)).is_err());
     }
 }

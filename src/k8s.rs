@@ -50,7 +50,7 @@ impl Kubernetes {
         config.connect_timeout = Some(seconds(5));
         config.default_namespace = namespace.unwrap_or(config.default_namespace);
         let connector = connector(&config)?;
-        Ok(Self { client: connector(), connector, config: Arc::new(config), shared: shared::SURVEY })
+        Ok(Self { client: connector(), connector, config: Arc::new(config), shared: shared::DISCOVERY })
     }
 
     pub fn namespace(&self) -> &str {

@@ -27,15 +27,15 @@ use serde::Serialize;
 use crate::model::Policy;
 use crate::model::time::{Time, seconds};
 use crate::model::{
-    Action, Answer, Call, CallKey, Drain, Group, NodeIdentity, Note, Picture, Pod, PodId, Query, Saved, Viewed,
+    Action, Answer, Call, CallKey, Drain, Event, NodeIdentity, Picture, Pod, PodId, Query, Saved, TargetGroup, Viewed,
 };
 
 use node::Standing;
 
 pub use notices::Response;
-pub use subject::{Fate, Method};
+pub use subject::{Method, PodForecast};
 
-/// How long after its start an agent keeps its notes back while it has not read its Node.
+/// How long after its start an agent keeps its Events back while it has not read its Node.
 const ORIENTATION: Duration = seconds(10);
 
 #[derive(Clone, Debug, Default)]
@@ -43,10 +43,10 @@ pub struct Plan {
     pub actions: Vec<Action>,
     /// What the drain still waits for.
     pub waits: Vec<Wait>,
-    pub fates: Vec<Fate>,
+    pub forecasts: Vec<PodForecast>,
     /// What to keep watching.
     pub queries: BTreeSet<Query>,
-    pub survey: Option<SurveyRequest>,
+    pub discovery: Option<DiscoveryRequest>,
     /// When to plan again if nothing happens.
     pub wake: Option<Time>,
     /// What to remember from now on.
@@ -57,14 +57,14 @@ pub struct Plan {
     /// The Node is ours and the watches are current.
     pub ready: bool,
     /// The drain has finished and no hook of ours holds the instance.
-    pub released: bool,
+    pub may_terminate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct SurveyRequest {
+pub struct DiscoveryRequest {
     /// Every group must be read after this moment.
     pub asked: Time,
-    pub attached: Vec<Group>,
+    pub attached: Vec<TargetGroup>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -153,19 +153,19 @@ fn advance<'a>(planner: &mut Planner<'a>, standing: &Standing<'a>, own_pods: &Se
     }
 
     let mut cast = subject::cast(planner, own_pods, drain, deadline);
-    let balancers_left = if planner.plan.response.leave_balancers {
+    let load_balancers_left = if planner.plan.response.leave_balancers {
         traffic::await_other_endpoint(planner, &cast, own_pods, drain);
         balancers::leave(planner, standing, drain)
     } else {
         balancers::come_back(planner, standing, Some(drain));
         true
     };
-    let (pods_gone, health) = pods::drain(planner, own_pods, &mut cast, drain, balancers_left);
+    let (pods_gone, health) = pods::drain(planner, own_pods, &mut cast, drain, load_balancers_left);
     health.conclude(planner, standing.node(), own_pods, drain, pods_gone);
     volumes::await_detach(planner, standing.node(), own_pods, drain, pods_gone);
 
     if drain.withdrawn.is_none() {
-        planner.plan.released = progress::conclude(planner, drain) && hook::complete(planner, &hooks, drain);
+        planner.plan.may_terminate = progress::conclude(planner, drain) && hook::complete(planner, &hooks, drain);
     }
 }
 
@@ -233,7 +233,7 @@ impl<'a> Planner<'a> {
 
     /// When a budget last refused the pod's eviction, and that budget's version.
     fn refusal(&self, pod: &Pod) -> Option<(Time, Option<u64>)> {
-        self.picture.handled.get(&pod.id.uid)?.refused
+        self.picture.history.get(&pod.id.uid)?.refused
     }
 
     /// Asks for an action, unless it is in flight or backing off. Returns why it last failed, if it did.
@@ -277,9 +277,9 @@ impl<'a> Planner<'a> {
         self.call_of(key).is_some_and(|call| call.in_flight || call.written > version)
     }
 
-    /// Tells a note once. Returns whether it has been told.
-    fn tell(&mut self, drain: Option<&Drain>, note: Note) -> bool {
-        let action = Action::Tell(Note { drain: drain.map(|drain| drain.started), ..note });
+    /// Tells an Event once. Returns whether it has been told.
+    fn report(&mut self, drain: Option<&Drain>, event: Event) -> bool {
+        let action = Action::Report(Event { drain: drain.map(|drain| drain.started), ..event });
         let told = self.answer(&action).is_some();
         // Until the Node is read, an Event has nowhere to go, and a resumed drain would be told as a new one.
         let is_oriented = self.picture.resumed

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::k8s::Kubernetes;
 use crate::model::time::{Time, millis};
-use crate::model::{Action, CallKey, CatalogCall, Note, Observation, Outcome, PodChange, Reason};
+use crate::model::{Action, CallKey, ConsulCall, Event, Observation, Outcome, PodChange, Reason};
 use webhook::Webhook;
 
 pub use metrics::Metrics;
@@ -34,38 +34,38 @@ impl Reporter {
         Self { metrics, webhook, ..Self::default() }
     }
 
-    pub async fn tell(&self, kubernetes: &Kubernetes, instance: &str, node: Option<&str>, note: &Note) {
-        log(instance, note);
-        self.metrics.note(note);
-        let mut event = std::pin::pin!(async {
-            let recorded = kubernetes.record(node?, note).await;
+    pub async fn report(&self, kubernetes: &Kubernetes, instance: &str, node: Option<&str>, event: &Event) {
+        log(instance, event);
+        self.metrics.event(event);
+        let mut recording = std::pin::pin!(async {
+            let recorded = kubernetes.record(node?, event).await;
             recorded
                 .inspect_err(|error| tracing::debug!(%error, "cannot record an Event"))
                 .inspect_err(|_| self.metrics.failed("record_event"))
                 .ok()
         });
-        let is_new = timeout(EVENT_WAIT, &mut event).await;
+        let is_new = timeout(EVENT_WAIT, &mut recording).await;
         let post = async {
             let Some(webhook) =
-                self.webhook.as_ref().filter(|_| self.is_for_webhook(note) && is_new != Ok(Some(false)))
+                self.webhook.as_ref().filter(|_| self.is_for_webhook(event) && is_new != Ok(Some(false)))
             else {
                 return;
             };
-            if let Err(error) = webhook.post(instance, node, note).await {
+            if let Err(error) = webhook.post(instance, node, event).await {
                 self.metrics.failed("post_webhook");
                 tracing::warn!(error = format!("{error:#}"), "cannot post to the webhook");
             }
         };
         if is_new.is_err() {
-            tokio::join!(post, event);
+            tokio::join!(post, recording);
         } else {
             post.await;
         }
     }
 
     /// The start, the end, and the first trouble of each kind: 110 blocked pods are one message.
-    fn is_for_webhook(&self, note: &Note) -> bool {
-        match note.reason {
+    fn is_for_webhook(&self, event: &Event) -> bool {
+        match event.reason {
             Reason::DrainStarted | Reason::Drained | Reason::DrainCalledOff | Reason::NoAgent | Reason::WrongNode => {
                 true
             }
@@ -73,8 +73,8 @@ impl Reporter {
             Reason::CheckFailed => false,
             reason if reason.is_warning() => {
                 let mut posted = self.posted.lock().unwrap_or_else(PoisonError::into_inner);
-                if posted.0 != note.drain {
-                    *posted = (note.drain, BTreeSet::new());
+                if posted.0 != event.drain {
+                    *posted = (event.drain, BTreeSet::new());
                 }
                 posted.1.insert(reason)
             }
@@ -108,12 +108,12 @@ impl Reporter {
     }
 }
 
-fn log(instance: &str, note: &Note) {
-    let (reason, pod) = (format!("{:?}", note.reason), note.pod.as_ref().map(ToString::to_string));
-    let report = note.report.as_ref().map(|report| tracing::field::display(serde_json::json!(report)));
+fn log(instance: &str, event: &Event) {
+    let (reason, pod) = (format!("{:?}", event.reason), event.pod.as_ref().map(ToString::to_string));
+    let report = event.report.as_ref().map(|report| tracing::field::display(serde_json::json!(report)));
     // A line break in someone's annotation must not start a line of the log.
-    let message = note.message.replace(char::is_control, " ");
-    if note.reason.is_warning() {
+    let message = event.message.replace(char::is_control, " ");
+    if event.reason.is_warning() {
         tracing::warn!(reason, instance, pod, report, "{message}");
     } else {
         tracing::info!(reason, instance, pod, report, "{message}");
@@ -142,7 +142,7 @@ fn log_change(action: &Action, outcome: &Outcome) {
             tracing::info!(%pod, "evicted a pod after its replacement")
         }
         (Action::ChangePod(pod, PodChange::Evict { .. }), Outcome::Done) => tracing::info!(%pod, "evicted a pod"),
-        (Action::ChangePod(pod, PodChange::Restore(_)), Outcome::Written(_)) => {
+        (Action::ChangePod(pod, PodChange::Reattach(_)), Outcome::Written(_)) => {
             tracing::info!(%pod, "gave a pod back to its ReplicaSet")
         }
         (Action::Deregister(group, targets), _) => {
@@ -151,7 +151,7 @@ fn log_change(action: &Action, outcome: &Outcome) {
         (Action::Register(group, targets), _) => {
             tracing::info!(group = group.name(), targets = targets.len(), "registered again")
         }
-        (Action::Catalog(CatalogCall::Write(changes)), Outcome::Done) => {
+        (Action::Consul(ConsulCall::Write(changes)), Outcome::Done) => {
             tracing::info!(changes = changes.len(), "changed Consul's catalog")
         }
         (Action::Heartbeat(hook), _) => tracing::debug!(hook = hook.name, "sent a heartbeat"),

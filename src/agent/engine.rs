@@ -9,8 +9,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::execute::execute;
-use crate::fleet::discovery::Survey;
-use crate::fleet::discovery::state::{Scope, Want};
+use crate::fleet::discovery::Discovery;
+use crate::fleet::discovery::state::{Request, Scope};
 use crate::k8s::Watches;
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, Instance, NodeIdentity, Observation, Picture, View};
@@ -30,8 +30,8 @@ pub struct Engine {
     observations: UnboundedReceiver<Observation>,
     watches: Watches,
     calls: JoinSet<()>,
-    /// The survey under way, and when it was asked for.
-    survey: Option<(Time, JoinSet<()>)>,
+    /// The discovery under way, and when it was asked for.
+    discovery: Option<(Time, JoinSet<()>)>,
     rested: Instant,
 }
 
@@ -44,7 +44,7 @@ impl Engine {
             plan: Plan { wake: Some(now), ..Plan::default() },
             watches: Watches::new(services.kubernetes.clone(), sender.clone()),
             calls: JoinSet::new(),
-            survey: None,
+            discovery: None,
             rested: Instant::now(),
             services,
             dry_run,
@@ -78,10 +78,10 @@ impl Engine {
 
     /// Whether everything that the plan asked to know has been answered, or has failed.
     pub fn is_settled(&self) -> bool {
-        let survey = self.picture.survey.as_ref();
+        let discovery = self.picture.discovery.as_ref();
         self.picture.views.values().all(|view| view.objects.is_some() || view.error.is_some())
             && self.picture.calls.values().all(|call| !call.in_flight || call.error.is_some() || call.answer.is_some())
-            && (self.survey.is_none() || survey.is_some_and(|(_, findings)| findings.error.is_some()))
+            && (self.discovery.is_none() || discovery.is_some_and(|(_, findings)| findings.error.is_some()))
     }
 
     fn act(&mut self) {
@@ -95,7 +95,7 @@ impl Engine {
         self.picture.views.extend(new.iter().map(|query| (query.clone(), View::default())));
         self.watches.start(new);
 
-        self.follow_survey_request();
+        self.follow_discovery_request();
         while self.calls.try_join_next().is_some() {}
         for action in std::mem::take(&mut self.plan.actions) {
             if !self.dry_run || action.only_reads() {
@@ -114,32 +114,32 @@ impl Engine {
         });
     }
 
-    fn follow_survey_request(&mut self) {
-        let Some(request) = &self.plan.survey else {
-            // A survey that has served this instance still has its request to take down.
-            if let Some((_, task)) = self.survey.take() {
+    fn follow_discovery_request(&mut self) {
+        let Some(request) = &self.plan.discovery else {
+            // A discovery that has served this instance still has its request to take down.
+            if let Some((_, task)) = self.discovery.take() {
                 self.calls.spawn(timeout(seconds(2), task.join_all()).map(drop));
             }
             return;
         };
-        if self.survey.as_ref().is_some_and(|(asked, _)| *asked == request.asked) {
+        if self.discovery.as_ref().is_some_and(|(asked, _)| *asked == request.asked) {
             return;
         }
         let (asked, sender, instance) = (request.asked, self.sender.clone(), &self.picture.instance);
         let scope = Scope::of(instance, &self.services.policy);
-        let survey = Survey {
+        let discovery = Discovery {
             services: self.services.clone(),
             instance: instance.id.clone(),
-            want: Want {
+            request: Request {
                 posted: Time::now(),
                 scope,
                 addresses: instance.addresses.clone(),
                 attached: request.attached.clone(),
-                first_survey: false,
+                is_first: false,
             },
-            report: Box::new(move |findings| drop(sender.send(Observation::Surveyed(asked, findings)))),
+            report: Box::new(move |findings| drop(sender.send(Observation::Discovered(asked, findings)))),
         };
-        let search = if self.dry_run { survey.run_alone().boxed() } else { survey.run().boxed() };
-        self.survey = Some((asked, JoinSet::from_iter([search])));
+        let search = if self.dry_run { discovery.run_alone().boxed() } else { discovery.run().boxed() };
+        self.discovery = Some((asked, JoinSet::from_iter([search])));
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::model::{Action, CatalogCall, Instance, Outcome};
+use crate::model::{Action, ConsulCall, Instance, Outcome};
 use crate::services::Services;
 
 pub async fn execute(
@@ -37,18 +37,18 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
         Action::ReadAttached(group) => Outcome::Attached(Box::pin(aws.attached(group)).await?),
         Action::Heartbeat(hook) => Box::pin(aws.heartbeat(hook, &instance.id)).await?,
         Action::Complete(hook) => Box::pin(aws.complete(hook, &instance.id)).await?,
-        Action::ReadGroup(group) => Outcome::Group(Box::pin(aws.target_group(group)).await?),
+        Action::ReadGroup(group) => Outcome::GroupSummary(Box::pin(aws.target_group(group)).await?),
         Action::ReadDelay(group) => Outcome::Delay(Box::pin(aws.delay(group)).await?),
-        Action::ReadMembers(group) => Outcome::Members(Box::pin(aws.members(group)).await?),
+        Action::ReadTargets(group) => Outcome::Targets(Box::pin(aws.members(group)).await?),
         Action::Deregister(group, targets) => Box::pin(aws.deregister(group, targets)).await.map(|()| Outcome::Done)?,
         Action::Register(group, targets) => Box::pin(aws.register(group, targets)).await.map(|()| Outcome::Done)?,
-        Action::Catalog(CatalogCall::Read { node, checks }) => {
-            Outcome::Catalog(Box::pin(consul()?.listing(node, *checks)).await?)
+        Action::Consul(ConsulCall::Read { node, checks }) => {
+            Outcome::Consul(Box::pin(consul()?.listing(node, *checks)).await?)
         }
-        Action::Catalog(CatalogCall::Write(changes)) => Box::pin(consul()?.change(changes)).await?,
+        Action::Consul(ConsulCall::Write(changes)) => Box::pin(consul()?.change(changes)).await?,
         Action::ReadPassing(services) => Outcome::Passing(Box::pin(consul()?.passing(services)).await?),
-        Action::Tell(note) => {
-            Box::pin(services.reporter.tell(kubernetes, &instance.id, node, note)).await;
+        Action::Report(event) => {
+            Box::pin(services.reporter.report(kubernetes, &instance.id, node, event)).await;
             Outcome::Done
         }
     })

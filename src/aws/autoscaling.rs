@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Aws, Failure};
 use crate::model::notice::HookName;
 use crate::model::time::signed_seconds;
-use crate::model::{Group, Hook, Membership, Outcome};
+use crate::model::{Hook, Membership, Outcome, TargetGroup};
 
 /// What shows whose an Auto Scaling group is.
 #[derive(Clone, Debug, Default)]
@@ -44,8 +44,8 @@ impl Aws {
         Ok(hooks.collect())
     }
 
-    /// The group's own balancers. The quota of 50 of each kind fits in one page.
-    pub async fn attached(&self, group: &str) -> Result<Vec<Group>, Failure> {
+    /// The group's own load balancers. The quota of 50 of each kind fits in one page.
+    pub async fn attached(&self, group: &str) -> Result<Vec<TargetGroup>, Failure> {
         let target_groups =
             self.autoscaling.describe_load_balancer_target_groups().auto_scaling_group_name(group).max_records(100);
         let classic = self.autoscaling.describe_load_balancers().auto_scaling_group_name(group).max_records(100);
@@ -56,7 +56,7 @@ impl Aws {
             .flatten()
             .filter_map(|state| state.load_balancer_target_group_arn);
         let names = classic?.load_balancers.into_iter().flatten().filter_map(|state| state.load_balancer_name);
-        Ok(arns.chain(names).map(Group).collect())
+        Ok(arns.chain(names).map(TargetGroup).collect())
     }
 
     pub async fn group_facts(&self, group: &str) -> Result<GroupFacts, Failure> {

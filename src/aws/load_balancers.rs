@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState, LoadBalancerDescription};
-use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetGroup, TargetHealthDescription};
+use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealthDescription};
 
 use super::{Aws, Failure};
 use crate::model::time::{seconds, signed_seconds};
-use crate::model::{Group, Health, Holds, Listed, Member, Target};
+use crate::model::{GroupSummary, Health, Target, TargetGroup, TargetHealth, TargetType};
 
 const LARGEST_PAGE: i32 = 400;
 const DELETED: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound"];
 const NOT_THERE: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound", "InvalidTarget", "InvalidInstance"];
 
 impl Aws {
-    /// Every target group, or every classic balancer, and how many calls that took.
-    pub async fn list_groups(&self, classic: bool) -> Result<(Vec<Listed>, u32), Failure> {
+    /// Every target group, or every classic load balancer, and how many calls that took.
+    pub async fn list_groups(&self, classic: bool) -> Result<(Vec<GroupSummary>, u32), Failure> {
         let (mut listed, mut calls) = (Vec::new(), 0);
         if classic {
             let mut pages = self.classic.describe_load_balancers().page_size(LARGEST_PAGE).into_paginator().send();
@@ -33,7 +33,7 @@ impl Aws {
         Ok((listed, calls))
     }
 
-    pub async fn target_group(&self, group: &Group) -> Result<Option<Listed>, Failure> {
+    pub async fn target_group(&self, group: &TargetGroup) -> Result<Option<GroupSummary>, Failure> {
         match self.target_groups.describe_target_groups().target_group_arns(&group.0).send().await {
             Ok(answer) => Ok(answer.target_groups.into_iter().flatten().find_map(describe)),
             Err(error) => Failure::from(error).means(DELETED, None),
@@ -41,7 +41,7 @@ impl Aws {
     }
 
     /// No target is named in the call: AWS would assume the group's own port for it.
-    pub async fn members(&self, group: &Group) -> Result<Vec<Member>, Failure> {
+    pub async fn members(&self, group: &TargetGroup) -> Result<Vec<TargetHealth>, Failure> {
         let members = if group.is_classic() {
             let answer = self.classic.describe_instance_health().load_balancer_name(&group.0).send().await;
             answer
@@ -54,7 +54,7 @@ impl Aws {
         members.or_else(|failure| failure.means(DELETED, Vec::new()))
     }
 
-    pub async fn delay(&self, group: &Group) -> Result<Duration, Failure> {
+    pub async fn delay(&self, group: &TargetGroup) -> Result<Duration, Failure> {
         let delay = if group.is_classic() {
             let answer = self.classic.describe_load_balancer_attributes().load_balancer_name(&group.0).send().await;
             answer.map_err(Failure::from).map(|answer| {
@@ -76,7 +76,7 @@ impl Aws {
         delay.or_else(|failure| failure.means(DELETED, Duration::ZERO))
     }
 
-    pub async fn deregister(&self, group: &Group, targets: &[Target]) -> Result<(), Failure> {
+    pub async fn deregister(&self, group: &TargetGroup, targets: &[Target]) -> Result<(), Failure> {
         let answer = if group.is_classic() {
             let call = self.classic.deregister_instances_from_load_balancer().load_balancer_name(&group.0);
             call.set_instances(instances(targets)).send().await.map(drop).map_err(Failure::from)
@@ -87,7 +87,7 @@ impl Aws {
         answer.or_else(|failure| failure.means(NOT_THERE, ()))
     }
 
-    pub async fn register(&self, group: &Group, targets: &[Target]) -> Result<(), Failure> {
+    pub async fn register(&self, group: &TargetGroup, targets: &[Target]) -> Result<(), Failure> {
         let answer = if group.is_classic() {
             let call = self.classic.register_instances_with_load_balancer().load_balancer_name(&group.0);
             call.set_instances(instances(targets)).send().await.map(drop).map_err(Failure::from)
@@ -99,31 +99,31 @@ impl Aws {
     }
 }
 
-fn describe(group: TargetGroup) -> Option<Listed> {
+fn describe(group: aws_sdk_elasticloadbalancingv2::types::TargetGroup) -> Option<GroupSummary> {
     let holds = match group.target_type().map(|kind| kind.as_str()) {
-        None | Some("instance") => Holds::Instances,
-        Some("ip") => Holds::Addresses,
-        Some(_) => Holds::Other,
+        None | Some("instance") => TargetType::Instances,
+        Some("ip") => TargetType::Addresses,
+        Some(_) => TargetType::Other,
     };
     let network = group.protocol().is_some_and(|protocol| !protocol.as_str().starts_with("HTTP"));
-    Some(Listed { group: Group(group.target_group_arn?), vpc: group.vpc_id, holds, network })
+    Some(GroupSummary { group: TargetGroup(group.target_group_arn?), vpc: group.vpc_id, holds, network })
 }
 
-fn describe_classic(balancer: LoadBalancerDescription) -> Option<Listed> {
-    Some(Listed {
-        group: Group(balancer.load_balancer_name?),
+fn describe_classic(balancer: LoadBalancerDescription) -> Option<GroupSummary> {
+    Some(GroupSummary {
+        group: TargetGroup(balancer.load_balancer_name?),
         vpc: balancer.vpc_id,
-        holds: Holds::Instances,
+        holds: TargetType::Instances,
         network: false,
     })
 }
 
-fn members(descriptions: Vec<TargetHealthDescription>) -> Vec<Member> {
+fn members(descriptions: Vec<TargetHealthDescription>) -> Vec<TargetHealth> {
     fn state(description: &TargetHealthDescription) -> Option<(&str, &str)> {
         let health = description.target_health()?;
         Some((health.state()?.as_str(), health.reason().map_or("", |reason| reason.as_str())))
     }
-    // "Not in use" is said of every target of a group with no balancer, but also of one in a zone that gets no traffic.
+    // "Not in use" is said of every target of a group with no load balancer, but also of one in a zone that gets no traffic.
     let is_idle = descriptions.iter().filter_map(state).all(|(state, _)| matches!(state, "unused" | "draining"));
     let member = |description: &TargetHealthDescription| {
         let health = match state(description)? {
@@ -135,13 +135,13 @@ fn members(descriptions: Vec<TargetHealthDescription>) -> Vec<Member> {
         };
         let TargetDescription { id, port, availability_zone: zone, quic_server_id: quic, .. } =
             description.target.clone()?;
-        Some(Member { target: Target { id: id?, port, zone, quic }, health })
+        Some(TargetHealth { target: Target { id: id?, port, zone, quic }, health })
     };
     descriptions.iter().filter_map(member).collect()
 }
 
-/// A classic balancer's state does not show draining; only its description does.
-fn classic_member(state: InstanceState) -> Option<Member> {
+/// A classic load balancer's state does not show draining; only its description does.
+fn classic_member(state: InstanceState) -> Option<TargetHealth> {
     let description = state.description().unwrap_or_default();
     let health = match state.state()? {
         _ if description.contains("not currently registered") => return None,
@@ -149,7 +149,7 @@ fn classic_member(state: InstanceState) -> Option<Member> {
         "InService" => Health::Serving,
         _ => Health::Unready,
     };
-    Some(Member { target: Target { id: state.instance_id?, ..Target::default() }, health })
+    Some(TargetHealth { target: Target { id: state.instance_id?, ..Target::default() }, health })
 }
 
 fn instances(targets: &[Target]) -> Option<Vec<Instance>> {

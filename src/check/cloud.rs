@@ -1,20 +1,20 @@
-//! The AWS side: permissions, the hook, the balancers and the queue.
+//! The AWS side: permissions, the hook, the load balancers and the queue.
 
 use std::time::Duration;
 
 use super::Finding;
 use crate::aws::Failure;
-use crate::fleet::discovery::state::{Scope, Sheet, is_named};
+use crate::fleet::discovery::state::{DiscoveryState, Scope, is_named};
 use crate::model::Policy;
 use crate::model::notice::HookName;
 use crate::model::notice::INTERRUPTION_WARNING;
 use crate::model::time::spell;
-use crate::model::{Group, Holds, Hook, Instance, Listed, Target, counted};
+use crate::model::{GroupSummary, Hook, Instance, Target, TargetGroup, TargetType, counted};
 use crate::services::Services;
 
 /// No instance has this id, so a call that names it changes nothing.
 const NO_INSTANCE: &str = "i-00000000000000000";
-/// Past this, a survey takes half of a spot notice.
+/// Past this, a discovery takes half of a spot notice.
 const MANY_CANDIDATES: usize = 300;
 
 /// The results of trying AWS calls, by IAM action.
@@ -26,7 +26,7 @@ struct Permissions {
 }
 
 impl Permissions {
-    fn note<T>(&mut self, action: &'static str, result: Result<T, Failure>) -> Option<T> {
+    fn record<T>(&mut self, action: &'static str, result: Result<T, Failure>) -> Option<T> {
         match &result {
             Ok(_) => self.allowed += 1,
             Err(failure) if failure.is_denied() => self.denied.push(action),
@@ -37,7 +37,7 @@ impl Permissions {
 
     /// For a change aimed at nothing: AWS checks the permission before it finds that out.
     fn note_probe<T>(&mut self, action: &'static str, result: Result<T, Failure>) {
-        self.note(
+        self.record(
             action,
             result.map(drop).or_else(|failure| if failure.is_invalid_request() { Ok(()) } else { Err(failure) }),
         );
@@ -68,27 +68,31 @@ impl Permissions {
     }
 }
 
-pub async fn check_cloud(services: &Services, instance: &Instance, survey: Option<&Sheet>) -> Vec<Finding> {
+pub async fn check_cloud(services: &Services, instance: &Instance, discovery: Option<&DiscoveryState>) -> Vec<Finding> {
     let Services { aws, policy, .. } = services;
     let (mut permissions, mut findings) = (Permissions::default(), Vec::new());
     let membership =
-        permissions.note("autoscaling:DescribeAutoScalingInstances", Box::pin(aws.membership(&instance.id)).await);
+        permissions.record("autoscaling:DescribeAutoScalingInstances", Box::pin(aws.membership(&instance.id)).await);
     if permissions.other.as_ref().is_some_and(Failure::is_unanswered) {
         return permissions.findings();
     }
 
-    let mut longest_delay = survey.and_then(Sheet::longest_delay);
+    let mut longest_delay = discovery.and_then(DiscoveryState::longest_delay);
     let scope = Scope::of(instance, policy);
     let target_groups =
-        permissions.note("elasticloadbalancing:DescribeTargetGroups", Box::pin(aws.list_groups(false)).await);
-    let classic = permissions.note("elasticloadbalancing:DescribeLoadBalancers", Box::pin(aws.list_groups(true)).await);
+        permissions.record("elasticloadbalancing:DescribeTargetGroups", Box::pin(aws.list_groups(false)).await);
+    let classic =
+        permissions.record("elasticloadbalancing:DescribeLoadBalancers", Box::pin(aws.list_groups(true)).await);
     if let Some(((mut listed, _), (classic, _))) = target_groups.zip(classic) {
         listed.extend(classic);
-        let of_pods = listed.iter().find(|listed| listed.holds == Holds::Addresses && listed.vpc == scope.vpc).cloned();
+        let of_pods =
+            listed.iter().find(|listed| listed.holds == TargetType::Addresses && listed.vpc == scope.vpc).cloned();
         listed.retain(|listed| scope.covers(listed));
         // It may be another cluster's, so it is only read.
-        if let Some(Listed { group, .. }) = of_pods.filter(|_| listed.iter().all(|listed| listed.group.is_classic())) {
-            permissions.note("elasticloadbalancing:DescribeTargetHealth", Box::pin(aws.members(&group)).await);
+        if let Some(GroupSummary { group, .. }) =
+            of_pods.filter(|_| listed.iter().all(|listed| listed.group.is_classic()))
+        {
+            permissions.record("elasticloadbalancing:DescribeTargetHealth", Box::pin(aws.members(&group)).await);
         }
         findings.extend(judge_candidates(policy, &listed));
         for is_classic in [false, true] {
@@ -101,18 +105,19 @@ pub async fn check_cloud(services: &Services, instance: &Instance, survey: Optio
     match membership {
         Some(Some(member)) => {
             let action = "autoscaling:DescribeLoadBalancerTargetGroups or DescribeLoadBalancers";
-            for group in permissions.note(action, Box::pin(aws.attached(&member.group)).await).iter().flatten().take(5)
+            for group in
+                permissions.record(action, Box::pin(aws.attached(&member.group)).await).iter().flatten().take(5)
             {
                 longest_delay = longest_delay.max(Box::pin(aws.delay(group)).await.ok());
             }
             if let Some(hooks) = permissions
-                .note("autoscaling:DescribeLifecycleHooks", Box::pin(aws.termination_hooks(&member.group)).await)
+                .record("autoscaling:DescribeLifecycleHooks", Box::pin(aws.termination_hooks(&member.group)).await)
             {
                 findings.extend(judge_hooks(policy, &member.group, &hooks, longest_delay));
             }
             if policy.queue_url.is_some() {
                 permissions
-                    .note("autoscaling:DescribeAutoScalingGroups", Box::pin(aws.group_facts(&member.group)).await);
+                    .record("autoscaling:DescribeAutoScalingGroups", Box::pin(aws.group_facts(&member.group)).await);
             }
             let hook = HookName { group: member.group, name: "lastcall-check".into() };
             permissions.note_probe(
@@ -138,7 +143,7 @@ pub async fn check_cloud(services: &Services, instance: &Instance, survey: Optio
     findings
 }
 
-async fn try_group(services: &Services, group: &Group, permissions: &mut Permissions) {
+async fn try_group(services: &Services, group: &TargetGroup, permissions: &mut Permissions) {
     let [members, delay, deregister, register] = match group.is_classic() {
         true => [
             "elasticloadbalancing:DescribeInstanceHealth",
@@ -153,8 +158,8 @@ async fn try_group(services: &Services, group: &Group, permissions: &mut Permiss
             "elasticloadbalancing:RegisterTargets",
         ],
     };
-    permissions.note(members, services.aws.members(group).await);
-    permissions.note(delay, services.aws.delay(group).await);
+    permissions.record(members, services.aws.members(group).await);
+    permissions.record(delay, services.aws.delay(group).await);
     let nothing = [Target { id: NO_INSTANCE.into(), ..Target::default() }];
     // In this order, nothing is left behind even where the made-up instance is accepted.
     permissions.note_probe(register, services.aws.register(group, &nothing).await);
@@ -188,11 +193,11 @@ async fn check_queue(services: &Services, permissions: &mut Permissions) -> Find
     }
 }
 
-fn judge_candidates(policy: &Policy, candidates: &[Listed]) -> Vec<Finding> {
+fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding> {
     let missing =
         policy.target_groups.iter().filter(|name| !candidates.iter().any(|listed| is_named(&listed.group, name)));
     let mut findings: Vec<_> = missing
-        .map(|name| Finding::failed("Balancers", format!("there is no balancer {name}"), "correct --target-group"))
+        .map(|name| Finding::failed("Balancers", format!("there is no load balancer {name}"), "correct --target-group"))
         .collect();
     let message = format!(
         "{} to search, in about {}",
@@ -231,8 +236,12 @@ fn judge_hooks(policy: &Policy, group: &str, hooks: &[Hook], longest_delay: Opti
         let allows = policy.drain_timeout.map_or(hook.global_timeout, |timeout| timeout.min(hook.global_timeout));
         match longest_delay {
             Some(delay) if delay >= allows => {
-                let message =
-                    format!("{} allows a drain {}, but a balancer needs {}", hook.name, spell(allows), spell(delay));
+                let message = format!(
+                    "{} allows a drain {}, but a load balancer needs {}",
+                    hook.name,
+                    spell(allows),
+                    spell(delay)
+                );
                 Finding::failed(
                     "Hook",
                     message,

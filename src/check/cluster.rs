@@ -138,7 +138,7 @@ async fn inspect(kubernetes: &Kubernetes) -> Result<Neighbours, Failure> {
 
     let autoscaler = apps.iter().find(|app| app.is_any(&["cluster-autoscaler"]));
     let karpenter = apps.iter().any(|app| app.is_any(&["karpenter"]));
-    let mut warn_of_plumbing = |drainer: &str, is_evicted: &dyn Fn(&App) -> bool, mend: String| {
+    let mut warn_of_plumbing = |drainer: &str, is_evicted: &dyn Fn(&App) -> bool, fix: String| {
         let at_risk =
             daemon_sets.iter().filter(|set| set.is_any(PLUMBING) && !set.is_any(OTHER_HANDLERS) && is_evicted(set));
         let at_risk: Vec<&App> = at_risk.collect();
@@ -147,13 +147,13 @@ async fn inspect(kubernetes: &Kubernetes) -> Result<Neighbours, Failure> {
                 "{drainer} evicts these DaemonSets while the node still takes traffic: {}",
                 name_some(&at_risk)
             );
-            findings.push(Finding::warning(CHECK, message, mend));
+            findings.push(Finding::warning(CHECK, message, fix));
         }
     };
     if let Some(autoscaler) = autoscaler {
         let by_default = !autoscaler.is_any(&["daemonset-eviction-for-occupied-nodes=false"]);
-        let mend = format!("annotate their pods {KEEP_ANNOTATION}: \"false\"");
-        warn_of_plumbing("the cluster autoscaler", &|set| set.evicted_by_autoscaler.unwrap_or(by_default), mend);
+        let fix = format!("annotate their pods {KEEP_ANNOTATION}: \"false\"");
+        warn_of_plumbing("the cluster autoscaler", &|set| set.evicted_by_autoscaler.unwrap_or(by_default), fix);
     }
     if karpenter {
         warn_of_plumbing("Karpenter", &|set| set.evicted_by_karpenter, format!("let them tolerate {KARPENTER_TAINT}"));
@@ -188,9 +188,9 @@ async fn inspect(kubernetes: &Kubernetes) -> Result<Neighbours, Failure> {
 }
 
 pub fn unbudgeted(drainer: &str, what: &str) -> Finding {
-    let mend = "give each a PodDisruptionBudget that allows one disruption (at 0, no node is ever chosen); \
+    let fix = "give each a PodDisruptionBudget that allows one disruption (at 0, no node is ever chosen); \
         with the cluster autoscaler, set --node-delete-delay-after-taint above the pods' start-up time";
-    Finding::warning(CHECK, format!("{drainer} may evict before a replacement is ready; {what}"), mend)
+    Finding::warning(CHECK, format!("{drainer} may evict before a replacement is ready; {what}"), fix)
 }
 
 fn name_some(apps: &[&App]) -> String {

@@ -4,25 +4,25 @@ use anyhow::Result;
 
 use super::Finding;
 use crate::consul::Consul;
-use crate::model::{CatalogChange, Entry, EntryId, counted};
+use crate::model::{ConsulChange, ServiceInstance, ServiceInstanceId, counted};
 
 const CHECK: &str = "Consul";
-const MEND: &str = "check CONSUL_HTTP_ADDR and its TLS variables, and give the token the policy in docs/consul.md";
+const FIX: &str = "check CONSUL_HTTP_ADDR and its TLS variables, and give the token the policy in docs/consul.md";
 
-pub async fn check_catalog(consul: Option<&Consul>, node: Option<&str>) -> Finding {
+pub async fn check_consul(consul: Option<&Consul>, node: Option<&str>) -> Finding {
     let Some(consul) = consul else { return Finding::skipped(CHECK, "CONSUL_HTTP_ADDR is not set") };
     try_catalog(consul, node.unwrap_or("lastcall-check"))
         .await
-        .unwrap_or_else(|error| Finding::failed(CHECK, format!("{error:#}"), MEND))
+        .unwrap_or_else(|error| Finding::failed(CHECK, format!("{error:#}"), FIX))
 }
 
 async fn try_catalog(consul: &Consul, node: &str) -> Result<Finding> {
     let listing = consul.listing(node, false).await?;
     // Consul checks permissions first, and then finds no such node or check to remove.
     let node = format!("{node}-check-virtual");
-    let id = EntryId { node: node.clone(), namespace: String::new(), id: "lastcall-check".into() };
-    let check = Entry { service: id.id.clone(), id, ..Entry::default() };
-    consul.change(&[CatalogChange::RemoveNode { name: node, version: 1 }, CatalogChange::Unfail(check)]).await?;
+    let id = ServiceInstanceId { node: node.clone(), namespace: String::new(), id: "lastcall-check".into() };
+    let check = ServiceInstance { service: id.id.clone(), id, ..ServiceInstance::default() };
+    consul.change(&[ConsulChange::RemoveNode { name: node, version: 1 }, ConsulChange::Unfail(check)]).await?;
     Ok(if listing.filtered || !consul.traits().await?.shows_filtering {
         Finding::warning(
             CHECK,

@@ -5,17 +5,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Finding, Level, check_catalog, check_cloud, cluster, rights};
+use super::{Finding, Level, check_cloud, check_consul, cluster, rights};
 use crate::model::names::fingerprint;
 use crate::model::time::{Time, seconds};
-use crate::model::{Instance, Note, Reason};
+use crate::model::{Event, Instance, Reason};
 use crate::services::Services;
 
 const SHARED_PREFIX: &str = "checks.";
 /// However many agents of one node pool start, the account sees one round of checks in this long.
 const SHARED_FOR: Duration = seconds(30);
 /// An API server that is too busy to answer would only get more listings from an agent that checks alone.
-const BOARD_RETRIES: u32 = 3;
+const READ_RETRIES: u32 = 3;
 
 /// A node pool's latest round of the checks that cost AWS calls or cluster-wide listings.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,23 +35,23 @@ pub async fn at_start(services: &Services, instance: &Instance, node: Option<&st
     let (node, pool) = found.ok().flatten().map(|node| (node.name, node.pool)).unzip();
     let mut findings = rights::check_rights(kubernetes).await;
     findings.extend(shared_round(services, instance, &pool.unwrap_or_default(), dry_run).await);
-    findings.push(check_catalog(services.consul.as_deref(), node.as_deref()).await);
+    findings.push(check_consul(services.consul.as_deref(), node.as_deref()).await);
     let failed = findings.iter().filter(|finding| finding.level == Level::Failed).count();
     services.reporter.metrics.checks_failed.set(failed as i64);
-    for Finding { check, level, message, mend } in &findings {
+    for Finding { check, level, message, fix } in &findings {
         match level {
             Level::Failed => {
-                let note = Note::new(
+                let event = Event::new(
                     Reason::CheckFailed,
-                    format!("{check}: {message}; {}", mend.as_deref().unwrap_or_default()),
+                    format!("{check}: {message}; {}", fix.as_deref().unwrap_or_default()),
                 );
                 let topic = format!("{} {check} {message}", instance.id);
                 services
                     .reporter
-                    .tell(&services.kubernetes, &instance.id, node.as_deref().filter(|_| !dry_run), &note.on(topic))
+                    .report(&services.kubernetes, &instance.id, node.as_deref().filter(|_| !dry_run), &event.on(topic))
                     .await;
             }
-            Level::Warning => tracing::warn!(check, mend, "{message}"),
+            Level::Warning => tracing::warn!(check, mend = fix, "{message}"),
             Level::Ok | Level::Skipped => tracing::debug!(check, "{message}"),
         }
     }
@@ -67,17 +67,17 @@ async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_
     };
     let pause = || tokio::time::sleep(seconds(1) + seconds(2).mul_f64(fastrand::f64()));
     let mut failures = 0;
-    let survey = loop {
-        let board = match kubernetes.board().await {
-            Ok(board) => board,
-            Err(failure) if failure.code == 403 || failures == BOARD_RETRIES => break None,
+    let discovery = loop {
+        let config_map = match kubernetes.config_map().await {
+            Ok(config_map) => config_map,
+            Err(failure) if failure.code == 403 || failures == READ_RETRIES => break None,
             Err(_) => {
                 failures += 1;
                 pause().await;
                 continue;
             }
         };
-        let round = board
+        let round = config_map
             .entries
             .get(&entry)
             .map(read)
@@ -89,23 +89,23 @@ async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_
             }
             Some(_) => {}
             None => {
-                let outdated = board
+                let outdated = config_map
                     .entries
                     .iter()
                     .filter(|(key, text)| key.starts_with(SHARED_PREFIX) && Time::now() >= read(text).at + SHARED_FOR);
                 let mut claim: Value = outdated.map(|(key, _)| (key.clone(), Value::Null)).collect();
                 claim[&entry] = json!(ours(None));
                 if dry_run
-                    || !kubernetes.post(claim, Some(board.version)).await.is_err_and(|failure| failure.code == 409)
+                    || !kubernetes.post(claim, Some(config_map.version)).await.is_err_and(|failure| failure.code == 409)
                 {
-                    break crate::fleet::discovery::published(&board);
+                    break crate::fleet::discovery::published(&config_map);
                 }
             }
         }
         pause().await;
     };
     let (mut findings, cluster) =
-        tokio::join!(check_cloud(services, instance, survey.as_ref()), cluster::check_cluster(kubernetes));
+        tokio::join!(check_cloud(services, instance, discovery.as_ref()), cluster::check_cluster(kubernetes));
     findings.extend(cluster.findings);
     if !dry_run {
         let notable = findings.iter().filter(|finding| finding.level >= Level::Warning).cloned().collect();

@@ -7,10 +7,10 @@ use super::print;
 use crate::aws::imds::Imds;
 use crate::check::cluster::check_cluster;
 use crate::check::rights::check_rights;
-use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_catalog, check_cloud};
+use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_cloud, check_consul};
 use crate::config::Config;
 use crate::config::cli::Format;
-use crate::fleet::discovery::state::Sheet;
+use crate::fleet::discovery::state::DiscoveryState;
 use crate::k8s::Kubernetes;
 use crate::model::{Instance, Node, counted};
 
@@ -41,7 +41,7 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     let identity = identity.and_then(Result::ok);
 
     let known = identity.as_ref().map(|(instance, _)| instance);
-    let ((finding, node), rights, neighbours, survey) = tokio::join!(
+    let ((finding, node), rights, neighbours, discovery) = tokio::join!(
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
         check_cluster(&kubernetes),
@@ -50,13 +50,13 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     findings.push(finding);
     findings.extend(rights);
 
-    findings.push(check_catalog(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
+    findings.push(check_consul(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
 
-    let vpc = survey.as_ref().and_then(Sheet::vpc);
+    let vpc = discovery.as_ref().and_then(DiscoveryState::vpc);
     match identity.or_else(|| node.and_then(|node| Some((Instance { vpc, ..node.as_instance()? }, node.region)))) {
         Some((instance, region)) => {
             let services = super::services(config, kubernetes, region).await;
-            findings.extend(check_cloud(&services, &instance, survey.as_ref()).await);
+            findings.extend(check_cloud(&services, &instance, discovery.as_ref()).await);
         }
         None => findings.push(Finding::skipped("AWS", "the instance is not known")),
     }
@@ -71,7 +71,7 @@ async fn check_node(kubernetes: &Kubernetes, config: &Config, instance: Option<&
         (None, None) => return (Finding::skipped("Node", "neither IMDS nor --node-name says which it is"), None),
     };
     let finding = match (&found, instance) {
-        (Err(failure), _) => Finding::failed("Node", failure, "mend the access to Kubernetes"),
+        (Err(failure), _) => Finding::failed("Node", failure, "fix the access to Kubernetes"),
         (Ok(None), _) => {
             let wanted = config
                 .node_name

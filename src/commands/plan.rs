@@ -14,14 +14,14 @@ use crate::k8s::Kubernetes;
 use crate::model::Policy;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds, spell};
-use crate::model::{Departure, Instance, NodeIdentity, Observation, Stage, counted};
+use crate::model::{Deregistration, Instance, NodeIdentity, Observation, TargetState, counted};
 use crate::plan::forecast::{Forecast, forecast, time_to_leave};
-use crate::plan::{Fate, Method, Plan, WaitKind};
+use crate::plan::{Method, Plan, PodForecast, WaitKind};
 
 pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
     let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
-    let (node, survey) = tokio::join!(named_node(&kubernetes, node), crate::fleet::discovery::current(&kubernetes));
-    let vpc = survey.and_then(|sheet| sheet.vpc());
+    let (node, discovery) = tokio::join!(named_node(&kubernetes, node), crate::fleet::discovery::current(&kubernetes));
+    let vpc = discovery.and_then(|state| state.vpc());
     let node = node?;
     let instance = node
         .as_instance()
@@ -40,7 +40,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     let (neighbours, ()) = tokio::join!(check_cluster(&kubernetes), settle(&mut engine));
 
     let mut plan = engine.plan;
-    plan.fates.sort_by(|one, other| (one.method, &one.pod).cmp(&(other.method, &other.pod)));
+    plan.forecasts.sort_by(|one, other| (one.method, &one.pod).cmp(&(other.method, &other.pod)));
     let outlook = Outlook {
         forecast: forecast(&config.policy, &plan, now),
         risks: risks(&plan, neighbours),
@@ -53,7 +53,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     }
     match outlook.faults().next() {
         Some(_) => Err(anyhow::anyhow!("the plan is incomplete: {}", outlook.faults().collect::<Vec<_>>().join("; "))),
-        None => Ok(outlook.plan.fates.iter().all(|fate| fate.method != Method::Blocked)),
+        None => Ok(outlook.plan.forecasts.iter().all(|fate| fate.method != Method::Blocked)),
     }
 }
 
@@ -64,10 +64,14 @@ async fn settle(engine: &mut Engine) {
         if engine.is_settled() {
             return;
         }
-        if let Some(unread) =
-            engine.picture.survey.as_ref().and_then(|(_, findings)| findings.unread).filter(|_| Time::now() > next_word)
+        if let Some(unread) = engine
+            .picture
+            .discovery
+            .as_ref()
+            .and_then(|(_, findings)| findings.unread)
+            .filter(|_| Time::now() > next_word)
         {
-            print::progress(format!("searching {}...", counted(unread, "more balancer")));
+            print::progress(format!("searching {}...", counted(unread, "more load balancer")));
             next_word = Time::now() + seconds(10);
         }
     }
@@ -78,7 +82,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
     let mut risks: Vec<Finding> =
         neighbours.findings.into_iter().filter(|finding| finding.level >= Level::Warning).collect();
     let bare: Vec<String> = plan
-        .fates
+        .forecasts
         .iter()
         .filter(|fate| fate.method == Method::Evacuate && !fate.has_budget)
         .map(|fate| fate.pod.to_string())
@@ -89,7 +93,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
             &format!("on this node, that is {}, such as {first}", counted(bare.len(), "pod")),
         ));
     }
-    let racing: Vec<&Fate> = plan.fates.iter().filter(|fate| fate.races_proxies).collect();
+    let racing: Vec<&PodForecast> = plan.forecasts.iter().filter(|fate| fate.races_proxies).collect();
     if let Some(first) = racing.first() {
         let message = format!(
             "{} behind a Service with no preStop hook, such as {}: a request may arrive just after SIGTERM",
@@ -116,26 +120,31 @@ impl Outlook {
     fn faults(&self) -> impl Iterator<Item = &str> {
         let of_node = self.plan.waits.iter().filter(|wait| wait.kind == WaitKind::Fault).map(|wait| wait.why.as_str());
         of_node.chain(self.plan.consul_trouble.as_deref()).chain(
-            self.plan.fates.iter().filter(|fate| fate.method == Method::Unknown).map(|fate| fate.why.as_str()).take(1),
+            self.plan
+                .forecasts
+                .iter()
+                .filter(|fate| fate.method == Method::Unknown)
+                .map(|fate| fate.why.as_str())
+                .take(1),
         )
     }
 
     fn to_json(&self, node: &str) -> Value {
-        let pod = |fate: &Fate| json!({"namespace": fate.pod.namespace, "name": fate.pod.name, "fate": fate.method, "why": fate.why, "last_moment": fate.last_moment});
-        let balancer = |departure: &Departure| {
+        let pod = |fate: &PodForecast| json!({"namespace": fate.pod.namespace, "name": fate.pod.name, "fate": fate.method, "why": fate.why, "last_moment": fate.last_moment});
+        let balancer = |deregistration: &Deregistration| {
             json!({
-                "name": departure.group.name(),
-                "kind": kind(departure),
-                "port": departure.target.port,
-                "delay_seconds": departure.delay_seconds,
-                "wait_seconds": time_to_leave(&self.policy, departure).as_secs(),
+                "name": deregistration.group.name(),
+                "kind": kind(deregistration),
+                "port": deregistration.target.port,
+                "delay_seconds": deregistration.delay_seconds,
+                "wait_seconds": time_to_leave(&self.policy, deregistration).as_secs(),
             })
         };
         json!({
             "node": node,
             "expected_seconds": self.forecast.total.map(|total| total.as_secs()),
-            "pods": self.plan.fates.iter().map(pod).collect::<Vec<_>>(),
-            "balancers": self.plan.saved.departures.iter().map(balancer).collect::<Vec<_>>(),
+            "pods": self.plan.forecasts.iter().map(pod).collect::<Vec<_>>(),
+            "balancers": self.plan.saved.deregistrations.iter().map(balancer).collect::<Vec<_>>(),
             "cut_short": self.forecast.cut_short,
             "risks": self.risks,
             "unknown": self.faults().collect::<Vec<_>>(),
@@ -143,21 +152,21 @@ impl Outlook {
     }
 
     fn print(&self) {
-        let (fates, departures) = (&self.plan.fates, &self.plan.saved.departures);
+        let (forecasts, deregistrations) = (&self.plan.forecasts, &self.plan.saved.deregistrations);
         let is_whole = self.faults().next().is_none();
-        if !fates.is_empty() {
+        if !forecasts.is_empty() {
             print::table(
                 ["POD", "FATE", "WHY"],
-                fates.iter().map(|fate| [fate.pod.to_string(), label(fate.method), plain(&fate.why)]),
+                forecasts.iter().map(|fate| [fate.pod.to_string(), label(fate.method), plain(&fate.why)]),
             );
         } else if is_whole {
             print::line("No pods.");
         }
-        if !departures.is_empty() {
+        if !deregistrations.is_empty() {
             print::line("");
             print::table(
                 ["BALANCER", "KIND", "PORT", "WAIT"],
-                departures.iter().map(|departure| self.balancer_row(departure)),
+                deregistrations.iter().map(|deregistration| self.balancer_row(deregistration)),
             );
         } else if is_whole {
             print::line("\nIn no load balancer.");
@@ -170,8 +179,8 @@ impl Outlook {
             print::line("");
             print::findings(&self.risks);
         }
-        let moving = fates.iter().filter(|fate| fate.method != Method::Stay).count();
-        let open = fates.iter().filter(|fate| fate.expected.is_none()).count();
+        let moving = forecasts.iter().filter(|fate| fate.method != Method::Stay).count();
+        let open = forecasts.iter().filter(|fate| fate.expected.is_none()).count();
         let time = match self.forecast.total {
             _ if !is_whole => "not known".to_owned(),
             Some(total) => format!("about {}", spell(total)),
@@ -180,26 +189,26 @@ impl Outlook {
         print::line(format!("\n{} to move. Expected time: {time}.", counted(moving, "pod")));
     }
 
-    fn balancer_row(&self, departure: &Departure) -> [String; 4] {
-        let wait = match (departure.delay(), departure.stage) {
-            (_, Stage::Gone) => "has left".to_owned(),
+    fn balancer_row(&self, deregistration: &Deregistration) -> [String; 4] {
+        let wait = match (deregistration.delay(), deregistration.stage) {
+            (_, TargetState::Gone) => "has left".to_owned(),
             (None, _) => "not known".to_owned(),
-            (Some(delay), _) if delay < time_to_leave(&self.policy, departure) => {
+            (Some(delay), _) if delay < time_to_leave(&self.policy, deregistration) => {
                 format!("{} (--nlb-hold)", spell(self.policy.nlb_hold))
             }
             (Some(delay), _) => spell(delay),
         };
         [
-            departure.group.name().to_owned(),
-            kind(departure).to_owned(),
-            departure.target.port.map_or("-".into(), |port| port.to_string()),
+            deregistration.group.name().to_owned(),
+            kind(deregistration).to_owned(),
+            deregistration.target.port.map_or("-".into(), |port| port.to_string()),
             wait,
         ]
     }
 }
 
-fn kind(departure: &Departure) -> &'static str {
-    match (departure.group.is_classic(), departure.network) {
+fn kind(deregistration: &Deregistration) -> &'static str {
+    match (deregistration.group.is_classic(), deregistration.network) {
         (true, _) => "classic",
         (_, true) => "network",
         _ => "application",

@@ -116,8 +116,8 @@ pub fn findings(findings: &[Finding]) {
             Level::Warning => paint(Tone::Notable, "warning"),
             Level::Failed => paint(Tone::Bad, "FAILED"),
         };
-        let mend = finding.mend.as_ref().map(|mend| format!("\nMend: {}", plain(mend))).unwrap_or_default();
-        [finding.check.clone(), level, plain(&finding.message) + &mend]
+        let fix = finding.fix.as_ref().map(|fix| format!("\nFix: {}", plain(fix))).unwrap_or_default();
+        [finding.check.clone(), level, plain(&finding.message) + &fix]
     });
     table(["CHECK", "RESULT", "DETAIL"], rows);
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Mistake, print};
 use crate::config::Config;
 use crate::config::cli::Format;
-use crate::model::{Listing, Outcome, VirtualNode, counted};
+use crate::model::{ConsulListing, Outcome, VirtualNode, counted};
 
 const PARALLEL_NODES: usize = 16;
 
@@ -16,7 +16,7 @@ pub async fn run(config: Config, remove: bool, format: Format) -> Result<bool> {
     let (mut names, _) = consul.nodes_with("synthetic-node:true").await?;
     names.retain(|name| name.ends_with("-virtual"));
     let inspect = async |name: &String| {
-        let Listing { virtual_node, .. } = consul.virtual_node(name).await?;
+        let ConsulListing { virtual_node, .. } = consul.virtual_node(name).await?;
         // Each is removed straight after its own listing, so that nothing is added in between.
         let result = match virtual_node.as_ref().and_then(VirtualNode::removal) {
             Some(_) if !remove => "empty",

@@ -29,7 +29,7 @@ pub enum Command {
         #[command(flatten)]
         agent: AgentSettings,
     },
-    /// Say what would go wrong in a drain, and how to mend it; changes nothing
+    /// Say what would go wrong in a drain, and how to fix it; changes nothing
     #[command(
         after_help = "Examples:\n  kubectl -n lastcall exec daemonset/lastcall -- lastcall check\n  lastcall check --remote --node-name ip-10-0-1-7.ec2.internal"
     )]
@@ -175,10 +175,10 @@ pub struct Settings {
     /// Replicas kept ready where there is no budget and no evacuation [default: 50%]
     #[arg(long, env = "LASTCALL_MIN_AVAILABLE", value_name = "N|%", allow_hyphen_values = true)]
     pub min_available: Option<String>,
-    /// Search only these balancers, by name or ARN; repeat it or use commas [default: all in the VPC]
+    /// Search only these load balancers, by name or ARN; repeat it or use commas [default: all in the VPC]
     #[arg(long, env = "LASTCALL_TARGET_GROUP", value_name = "NAME", value_delimiter = ',')]
     pub target_group: Vec<String>,
-    /// The least time to wait after leaving a network balancer [default: 2m]
+    /// The least time to wait after leaving a network load balancer [default: 2m]
     #[arg(long, env = "LASTCALL_NLB_HOLD", value_name = "DURATION", allow_hyphen_values = true)]
     pub nlb_hold: Option<String>,
     /// How long before scheduled maintenance to drain [default: 15m]

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::node_list::{Known, Roll};
+use self::node_list::{Known, NodeList};
 use crate::consul::Consul;
 use crate::k8s::Kubernetes;
 use crate::k8s::shared::CONSUL;
@@ -56,18 +56,18 @@ pub async fn run(services: Arc<Services>, instance: String) {
 
 async fn recall(kubernetes: &Kubernetes) -> Result<BTreeSet<String>> {
     let known: Option<Known> =
-        kubernetes.board().await?.entries.get(ENTRY).and_then(|text| serde_json::from_str(text).ok());
+        kubernetes.config_map().await?.entries.get(ENTRY).and_then(|text| serde_json::from_str(text).ok());
     Ok(known.unwrap_or_default().still_ours(Time::now()))
 }
 
 async fn lead(kubernetes: &Kubernetes, consul: &Consul, instance: &str, mut lease: u64) -> Result<()> {
     let (sender, _) = watch::channel(None::<BTreeMap<String, bool>>);
     let rounds = async {
-        let mut roll = Roll::new(recall(kubernetes).await?);
+        let mut nodes = NodeList::new(recall(kubernetes).await?);
         loop {
             let now = Time::now();
-            sender.send_modify(|seen| seen.iter_mut().for_each(|seen| roll.take_in(seen, now)));
-            let mut due = roll.due(now);
+            sender.send_modify(|seen| seen.iter_mut().for_each(|seen| nodes.take_in(seen, now)));
+            let mut due = nodes.due(now);
             fastrand::shuffle(&mut due);
             let attempts =
                 due.into_iter().take(NODES_A_ROUND).map(async |node| (clear(kubernetes, consul, &node).await, node));
@@ -77,9 +77,9 @@ async fn lead(kubernetes: &Kubernetes, consul: &Consul, instance: &str, mut leas
                 if let Err(error) = &result {
                     tracing::warn!(node, error = format!("{error:#}"), "cannot clear a dead node out of Consul");
                 }
-                roll.attempted(&node, result.is_ok(), now);
+                nodes.attempted(&node, result.is_ok(), now);
             }
-            if let Some(known) = roll.unsaved(now) {
+            if let Some(known) = nodes.unsaved(now) {
                 kubernetes.post(json!({ENTRY: json!(known).to_string()}), None).await?;
             }
             let Some(renewed) = kubernetes.pass_lease(lease, Some(instance)).await? else { return Ok(()) };

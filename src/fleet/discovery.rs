@@ -1,7 +1,7 @@
 //! Finds the load balancers that hold an instance.
 //!
 //! AWS has no look-up from an instance to its groups, so every group has to be read. An agent that
-//! drains posts a want on the shared ConfigMap; whoever holds the Lease reads for all, and publishes.
+//! drains posts a request on the shared ConfigMap; whoever holds the Lease reads for all, and publishes.
 
 pub mod state;
 mod term;
@@ -17,15 +17,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::k8s::Kubernetes;
-use crate::k8s::shared::{Board, SURVEY};
-use crate::model::Findings;
+use crate::k8s::shared::{DISCOVERY, SharedConfigMap};
+use crate::model::Discovered;
 use crate::model::time::{Time, millis, seconds};
 use crate::services::Services;
-use state::{Read, Reading, Scope, Sheet, VERSION, Want};
-use term::{QUIET_INTERVAL, Shift};
+use state::{DiscoveryState, Read, Reading, Request, Scope, VERSION};
+use term::{QUIET_INTERVAL, Term};
 
-const SHEET_ENTRY: &str = "survey";
-const WANT_PREFIX: &str = "want.";
+const STATE_ENTRY: &str = "survey";
+const REQUEST_PREFIX: &str = "want.";
 /// How long Kubernetes gets before the search starts without it.
 const POST_WAIT: Duration = seconds(2);
 /// The same, while it answers reads. A write may hang for good, behind an admission webhook.
@@ -34,52 +34,54 @@ const PARALLEL_READS: usize = 8;
 /// Followers try for a free Lease one after another.
 const TAKEOVER_SPACING: Duration = millis(150);
 
-pub struct Survey {
+pub struct Discovery {
     pub services: Arc<Services>,
     pub instance: String,
-    pub want: Want,
-    pub report: Box<dyn Fn(Findings) + Send + Sync>,
+    pub request: Request,
+    pub report: Box<dyn Fn(Discovered) + Send + Sync>,
 }
 
-/// The last published survey, if there is one that this version can read.
-pub fn published(board: &Board) -> Option<Sheet> {
-    serde_json::from_str(board.entries.get(SHEET_ENTRY)?).ok().filter(|sheet: &Sheet| sheet.version == VERSION)
+/// The last published discovery, if there is one that this version can read.
+pub fn published(config_map: &SharedConfigMap) -> Option<DiscoveryState> {
+    serde_json::from_str(config_map.entries.get(STATE_ENTRY)?)
+        .ok()
+        .filter(|state: &DiscoveryState| state.version == VERSION)
 }
 
-/// The survey as the fleet has it now.
-pub async fn current(kubernetes: &Kubernetes) -> Option<Sheet> {
-    published(&kubernetes.board().await.ok()?)
+/// The discovery as the fleet has it now.
+pub async fn current(kubernetes: &Kubernetes) -> Option<DiscoveryState> {
+    published(&kubernetes.config_map().await.ok()?)
 }
 
-fn wants(board: &Board) -> BTreeMap<String, Want> {
-    let entries = board.entries.iter().filter_map(|(key, text)| Some((key.strip_prefix(WANT_PREFIX)?, text)));
+fn requests(config_map: &SharedConfigMap) -> BTreeMap<String, Request> {
+    let entries = config_map.entries.iter().filter_map(|(key, text)| Some((key.strip_prefix(REQUEST_PREFIX)?, text)));
     entries.filter_map(|(instance, text)| Some((instance.to_owned(), serde_json::from_str(text).ok()?))).collect()
 }
 
-/// Takes the fleet's first survey, unless there is one or another agent is at it.
+/// Takes the fleet's first discovery, unless there is one or another agent is at it.
 pub async fn take_first(services: Arc<Services>, instance: String, scope: Scope) -> Result<()> {
     let kubernetes = &services.kubernetes;
-    if published(&kubernetes.board().await?).is_some_and(|sheet| sheet.whole || is_being_worked(&sheet)) {
+    if published(&kubernetes.config_map().await?).is_some_and(|state| state.whole || is_being_worked(&state)) {
         return Ok(());
     }
     let Some(lease) = kubernetes.take_lease(&format!("{instance}-first")).await? else { return Ok(()) };
-    let want = Want { posted: Time::now(), scope, first_survey: true, ..Want::default() };
-    let survey = Survey { services, instance: format!("{instance}-first"), want, report: Box::new(drop) };
-    let (sender, board) = watch::channel(Board::default());
+    let request = Request { posted: Time::now(), scope, is_first: true, ..Request::default() };
+    let discovery = Discovery { services, instance: format!("{instance}-first"), request, report: Box::new(drop) };
+    let (sender, config_map) = watch::channel(SharedConfigMap::default());
     tokio::select! {
-        failure = survey.services.kubernetes.follow_board(&sender) => Err(failure.into()),
-        led = survey.lead(lease, &board) => led.map(drop),
+        failure = discovery.services.kubernetes.follow_config_map(&sender) => Err(failure.into()),
+        led = discovery.lead(lease, &config_map) => led.map(drop),
     }
 }
 
-fn is_being_worked(sheet: &Sheet) -> bool {
-    sheet.surveyor.is_some() && Time::now() < sheet.published + SURVEY.lease
+fn is_being_worked(state: &DiscoveryState) -> bool {
+    state.leader.is_some() && Time::now() < state.published + DISCOVERY.lease
 }
 
-impl Survey {
+impl Discovery {
     /// Shares the search with the fleet, or makes it alone where that fails.
     pub async fn run(self) {
-        let mut own = Sheet::new(self.want.scope.clone());
+        let mut own = DiscoveryState::new(self.request.scope.clone());
         for _ in 0..2 {
             if !self.post_unless_silent().await {
                 own.forgo_burst(Time::now());
@@ -93,10 +95,10 @@ impl Survey {
                     () = posted => {}
                 }
             }
-            let (sender, board) = watch::channel(Board::default());
+            let (sender, config_map) = watch::channel(SharedConfigMap::default());
             let shared = tokio::select! {
-                failure = self.services.kubernetes.follow_board(&sender) => Err(failure.into()),
-                followed = self.follow(board) => followed,
+                failure = self.services.kubernetes.follow_config_map(&sender) => Err(failure.into()),
+                followed = self.follow(config_map) => followed,
             };
             match shared {
                 Ok(()) => return self.withdraw().await,
@@ -112,23 +114,26 @@ impl Survey {
 
     /// Searches without writing anything, starting from what the fleet knows.
     pub async fn run_alone(self) {
-        let board =
-            timeout(POST_WAIT, self.services.kubernetes.board()).await.ok().and_then(Result::ok).unwrap_or_default();
-        self.work_alone(&mut self.matching(&board)).await;
+        let config_map = timeout(POST_WAIT, self.services.kubernetes.config_map())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        self.work_alone(&mut self.matching(&config_map)).await;
     }
 
-    fn matching(&self, board: &Board) -> Sheet {
-        published(board)
-            .filter(|sheet| sheet.scope == self.want.scope)
-            .unwrap_or_else(|| Sheet::new(self.want.scope.clone()))
+    fn matching(&self, config_map: &SharedConfigMap) -> DiscoveryState {
+        published(config_map)
+            .filter(|state| state.scope == self.request.scope)
+            .unwrap_or_else(|| DiscoveryState::new(self.request.scope.clone()))
     }
 
     fn entry(&self) -> String {
-        format!("{WANT_PREFIX}{}", self.instance)
+        format!("{REQUEST_PREFIX}{}", self.instance)
     }
 
     async fn post(&self) -> Result<()> {
-        Ok(self.services.kubernetes.post(json!({self.entry(): json!(self.want).to_string()}), None).await?)
+        Ok(self.services.kubernetes.post(json!({self.entry(): json!(self.request).to_string()}), None).await?)
     }
 
     /// A crowd's posts queue at the API server, so a slow one is waited for while reads are answered.
@@ -136,7 +141,7 @@ impl Survey {
         let began = Instant::now();
         let silence = async {
             sleep(POST_WAIT / 2).await;
-            if let Ok(Ok(_)) = timeout(POST_WAIT / 2, self.services.kubernetes.board()).await {
+            if let Ok(Ok(_)) = timeout(POST_WAIT / 2, self.services.kubernetes.config_map()).await {
                 sleep_until(began + SLOW_POST_WAIT).await;
             }
         };
@@ -147,83 +152,83 @@ impl Survey {
     }
 
     async fn withdraw(&self) {
-        // A surveyor removes a want that is left behind.
+        // A leader removes a request that is left behind.
         let _ = self.services.kubernetes.post(json!({self.entry(): null}), None).await;
     }
 
     /// Reports the findings so far, and returns whether they are complete.
-    fn report(&self, sheet: &Sheet) -> bool {
-        let findings = sheet.findings(&self.instance, self.want.posted);
-        let is_complete = findings.as_ref().is_some_and(Findings::is_complete);
+    fn report(&self, state: &DiscoveryState) -> bool {
+        let findings = state.findings(&self.instance, self.request.posted);
+        let is_complete = findings.as_ref().is_some_and(Discovered::is_complete);
         findings.into_iter().for_each(&self.report);
         is_complete
     }
 
-    async fn follow(&self, mut board: watch::Receiver<Board>) -> Result<()> {
-        timeout(POST_WAIT * 5, board.changed()).await??;
+    async fn follow(&self, mut config_map: watch::Receiver<SharedConfigMap>) -> Result<()> {
+        timeout(POST_WAIT * 5, config_map.changed()).await??;
         let mut vacant_since = None;
         loop {
-            let (sheet, rank) = {
-                let board = board.borrow_and_update();
-                let rank = board
+            let (state, rank) = {
+                let config_map = config_map.borrow_and_update();
+                let rank = config_map
                     .entries
                     .keys()
-                    .filter(|key| key.starts_with(WANT_PREFIX))
+                    .filter(|key| key.starts_with(REQUEST_PREFIX))
                     .position(|key| *key == self.entry());
-                (published(&board), rank)
+                (published(&config_map), rank)
             };
             let Some(rank) = rank else { anyhow::bail!("this instance's request was removed") };
-            if sheet.as_ref().is_some_and(|sheet| sheet.scope == self.want.scope && self.report(sheet)) {
+            if state.as_ref().is_some_and(|state| state.scope == self.request.scope && self.report(state)) {
                 return Ok(());
             }
             let mut pause = seconds(1);
-            if let Some(sheet) =
-                sheet.filter(|sheet| is_being_worked(sheet) && sheet.surveyor.as_ref() != Some(&self.instance))
+            if let Some(state) =
+                state.filter(|state| is_being_worked(state) && state.leader.as_ref() != Some(&self.instance))
             {
-                ensure!(sheet.scope == self.want.scope, "the agent that is surveying searches other groups");
+                ensure!(state.scope == self.request.scope, "the leader searches other target groups");
                 vacant_since = None;
             } else {
                 let turn = *vacant_since.get_or_insert_with(Instant::now) + TAKEOVER_SPACING * rank.min(20) as u32;
                 if Instant::now() < turn {
                     pause = turn - Instant::now();
                 } else if let Some(lease) = self.services.kubernetes.take_lease(&self.instance).await? {
-                    if self.lead(lease, &board).await? {
+                    if self.lead(lease, &config_map).await? {
                         return Ok(());
                     }
                 } else {
                     vacant_since = Some(Instant::now() + pause);
                 }
             }
-            let _ = timeout(pause, board.changed()).await;
+            let _ = timeout(pause, config_map.changed()).await;
         }
     }
 
     /// Surveys for everyone until this instance is served, and then hands over, since its node is going.
     /// Returns `false` if the Lease was lost first.
-    async fn lead(&self, mut lease: u64, board: &watch::Receiver<Board>) -> Result<bool> {
-        let fresh = self.services.kubernetes.board().await?;
-        let mut sheet = self.matching(&fresh);
-        sheet.surveyor = Some(self.instance.clone());
-        let mut posted = wants(&fresh);
+    async fn lead(&self, mut lease: u64, config_map: &watch::Receiver<SharedConfigMap>) -> Result<bool> {
+        let fresh = self.services.kubernetes.config_map().await?;
+        let mut state = self.matching(&fresh);
+        state.leader = Some(self.instance.clone());
+        let mut posted = requests(&fresh);
         let mut seen = fresh.version;
         drop(fresh);
-        let cluster = self.cluster(&sheet).await;
-        let (mut renewed, mut shift) = (Instant::now(), Shift::new(&self.instance));
+        let cluster = self.cluster(&state).await;
+        let (mut renewed, mut term) = (Instant::now(), Term::new(&self.instance));
         loop {
-            if board.borrow().version > seen {
-                (seen, posted) = (board.borrow().version, wants(&board.borrow()));
+            if config_map.borrow().version > seen {
+                (seen, posted) = (config_map.borrow().version, requests(&config_map.borrow()));
             }
-            posted.insert(self.instance.clone(), self.want.clone());
-            let abandoned = shift.admit(&mut sheet, &mut posted, Time::now());
-            let has_news = self.read_next(&mut sheet, &cluster).await;
-            if shift.conclude_round(&mut sheet, has_news, Time::now()) {
-                let mut entries = json!({SHEET_ENTRY: serde_json::to_string(&sheet)?});
-                abandoned.iter().for_each(|instance| entries[format!("{WANT_PREFIX}{instance}")] = Value::Null);
+            posted.insert(self.instance.clone(), self.request.clone());
+            let abandoned = term.admit(&mut state, &mut posted, Time::now());
+            let has_news = self.read_next(&mut state, &cluster).await;
+            if term.conclude_round(&mut state, has_news, Time::now()) {
+                let mut entries = json!({STATE_ENTRY: serde_json::to_string(&state)?});
+                abandoned.iter().for_each(|instance| entries[format!("{REQUEST_PREFIX}{instance}")] = Value::Null);
                 self.services.kubernetes.post(entries, None).await?;
             }
-            if shift.is_over() {
+            if term.is_over() {
                 self.services.kubernetes.pass_lease(lease, None).await?;
-                self.report(&sheet);
+                self.report(&state);
                 return Ok(true);
             }
             if renewed.elapsed() >= QUIET_INTERVAL {
@@ -235,9 +240,9 @@ impl Survey {
         }
     }
 
-    /// The cluster's instances, for a first survey. Later ones learn from the nodes that drain.
-    async fn cluster(&self, sheet: &Sheet) -> BTreeSet<String> {
-        if sheet.whole || !self.want.first_survey {
+    /// The cluster's instances, for a first discovery. Later ones learn from the nodes that drain.
+    async fn cluster(&self, state: &DiscoveryState) -> BTreeSet<String> {
+        if state.whole || !self.request.is_first {
             return BTreeSet::new();
         }
         let nodes =
@@ -245,17 +250,17 @@ impl Survey {
         nodes.into_iter().flatten().flatten().collect()
     }
 
-    async fn work_alone(&self, sheet: &mut Sheet) {
-        sheet.surveyor = Some(self.instance.clone());
-        sheet.admit(&[(self.instance.clone(), self.want.clone())].into(), Time::now());
-        while !self.report(sheet) {
-            self.read_next(sheet, &BTreeSet::new()).await;
+    async fn work_alone(&self, state: &mut DiscoveryState) {
+        state.leader = Some(self.instance.clone());
+        state.admit(&[(self.instance.clone(), self.request.clone())].into(), Time::now());
+        while !self.report(state) {
+            self.read_next(state, &BTreeSet::new()).await;
         }
     }
 
     /// Makes the reads that are due, or pauses. Returns whether they found news.
-    async fn read_next(&self, sheet: &mut Sheet, cluster: &BTreeSet<String>) -> bool {
-        let reads = sheet.next_reads(PARALLEL_READS, Time::now());
+    async fn read_next(&self, state: &mut DiscoveryState, cluster: &BTreeSet<String>) -> bool {
+        let reads = state.next_reads(PARALLEL_READS, Time::now());
         if reads.is_empty() {
             sleep(millis(50)).await;
         }
@@ -263,10 +268,10 @@ impl Survey {
             reads.into_iter().map(|read| async { (self.read(&read).await, read) }).collect();
         let mut has_news = false;
         while let Some((reading, read)) = readings.next().await {
-            has_news |= sheet.record(read, reading, cluster, Time::now(), fastrand::f64());
+            has_news |= state.record(read, reading, cluster, Time::now(), fastrand::f64());
             // The last word is the caller's, which may have to hand over first.
-            sheet
-                .findings(&self.instance, self.want.posted)
+            state
+                .findings(&self.instance, self.request.posted)
                 .filter(|findings| !findings.is_complete())
                 .into_iter()
                 .for_each(&self.report);
@@ -279,7 +284,7 @@ impl Survey {
             Read::List { classic } => {
                 self.services.aws.list_groups(*classic).await.map(|(listed, calls)| Reading::Listed(listed, calls))
             }
-            Read::Members(group) => self.services.aws.members(group).await.map(Reading::Members),
+            Read::Targets(group) => self.services.aws.members(group).await.map(Reading::Targets),
             Read::Delay(group) => self.services.aws.delay(group).await.map(Reading::Delay),
         };
         reading.unwrap_or_else(|failure| {

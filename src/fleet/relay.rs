@@ -21,7 +21,7 @@ use crate::aws::{Message, VISIBILITY};
 use crate::model::names::RELAYED_PREFIX;
 use crate::model::notice::{Addressed, HookName, Notice, message};
 use crate::model::time::{Time, backoff, millis, seconds};
-use crate::model::{Instance, Note, Observation, Outcome, Reason};
+use crate::model::{Event, Instance, Observation, Outcome, Reason};
 use crate::services::Services;
 use triage::{Known, Verdict, triage};
 
@@ -166,13 +166,13 @@ impl Relay {
                 reporter.metrics.message("stranger");
                 return Ok(Some(verdict));
             }
-            (Verdict::Release, _) => {
-                tracing::info!(instance, "releasing an instance that has no working Node");
+            (Verdict::CompleteHook, _) => {
+                tracing::info!(instance, "completing the hook of an instance that has no working Node");
                 let target = Instance { id: to.instance.clone(), vpc: self.own.vpc.clone(), ..Instance::default() };
                 if (self.drain_without_node)(self.services.clone(), target, to.notice.clone()).await {
                     reporter.metrics.message("released");
                 } else {
-                    tracing::warn!(instance, cause, "deleting a notice whose instance was not released");
+                    tracing::warn!(instance, cause, "deleting a notice whose hook was not completed");
                 }
                 return Ok(Some(verdict));
             }
@@ -240,8 +240,8 @@ impl Relay {
         let is_posted = node.relayed.contains_key(&format!("{RELAYED_PREFIX}{key}"));
         if is_posted && !node.saved.as_ref().is_some_and(|saved| saved.notices.contains_key(&key)) {
             let message = "its lifecycle hook has begun, but no lastcall agent here has taken it up; it is neither drained nor released";
-            let note = Note::new(Reason::NoAgent, message).on(key);
-            self.services.reporter.tell(&self.services.kubernetes, &to.instance, Some(&node.name), &note).await;
+            let event = Event::new(Reason::NoAgent, message).on(key);
+            self.services.reporter.report(&self.services.kubernetes, &to.instance, Some(&node.name), &event).await;
         }
     }
 }

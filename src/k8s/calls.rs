@@ -97,25 +97,27 @@ impl Kubernetes {
             }
             PodChange::Mark(expiry) => json!({"annotations": {names::LEAVING: expiry}}),
             PodChange::Unmark => json!({"annotations": {names::LEAVING: null}}),
-            PodChange::Release(release) => json!({
+            PodChange::Detach(detachment) => json!({
                 "labels": {names::HASH_LABEL: null},
-                "annotations": {names::RELEASED: json!(release).to_string(), names::LEAVING: null},
+                "annotations": {names::DETACHED: json!(detachment).to_string(), names::LEAVING: null},
                 // An owner, but not the controller: a budget fails on a controller that it cannot scale.
-                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": release.deployment, "uid": release.deployment_uid}],
+                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": detachment.deployment, "uid": detachment.deployment_uid}],
             }),
-            PodChange::Restore(release) => {
-                json!({"labels": {names::HASH_LABEL: release.hash}, "annotations": {names::LEAVING: null}})
+            PodChange::Reattach(detachment) => {
+                json!({"labels": {names::HASH_LABEL: detachment.hash}, "annotations": {names::LEAVING: null}})
             }
-            PodChange::Tidy(release) => json!({
-                "annotations": {names::RELEASED: null, names::LEAVING: null},
-                "ownerReferences": [{"$patch": "delete", "uid": release.deployment_uid}],
+            PodChange::ClearDetachment(detachment) => json!({
+                "annotations": {names::DETACHED: null, names::LEAVING: null},
+                "ownerReferences": [{"$patch": "delete", "uid": detachment.deployment_uid}],
             }),
         };
         match change {
-            PodChange::Release(release) if release.vouched => {
+            PodChange::Detach(detachment) if detachment.added_safe_to_evict => {
                 metadata["annotations"][names::SAFE_TO_EVICT] = json!("true")
             }
-            PodChange::Tidy(release) if release.vouched => metadata["annotations"][names::SAFE_TO_EVICT] = Value::Null,
+            PodChange::ClearDetachment(detachment) if detachment.added_safe_to_evict => {
+                metadata["annotations"][names::SAFE_TO_EVICT] = Value::Null
+            }
             _ => {}
         }
         // A UID cannot change, so a new pod of the same name refuses the patch.

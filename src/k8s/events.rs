@@ -5,15 +5,15 @@ use serde_json::json;
 
 use super::raw::core;
 use super::{Failure, Kubernetes};
-use crate::model::Note;
+use crate::model::Event;
 use crate::model::names::fingerprint;
 use crate::model::time::Time;
 
 impl Kubernetes {
-    /// Records a note as an Event, and returns whether it is new. The Event is named after the note,
+    /// Records an Event as an Event, and returns whether it is new. The Event is named after the Event,
     /// so a restarted agent cannot repeat it.
-    pub async fn record(&self, node: &str, note: &Note) -> Result<bool, Failure> {
-        let (namespace, name, object) = match &note.pod {
+    pub async fn record(&self, node: &str, event: &Event) -> Result<bool, Failure> {
+        let (namespace, name, object) = match &event.pod {
             Some(pod) => (
                 pod.namespace.as_str(),
                 pod.name.as_str(),
@@ -23,18 +23,18 @@ impl Kubernetes {
             None => ("default", node, json!({"kind": "Node", "name": node, "uid": node})),
         };
         let now = Time::now().to_string();
-        let event = json!({
-            "metadata": {"name": format!("{}.{}", format!("{name:.200}").trim_end_matches(['.', '-']), fingerprint(&note.key()))},
+        let body = json!({
+            "metadata": {"name": format!("{}.{}", format!("{name:.200}").trim_end_matches(['.', '-']), fingerprint(&event.key()))},
             "involvedObject": object,
-            "type": if note.reason.is_warning() { "Warning" } else { "Normal" },
-            "reason": note.reason,
-            "message": format!("{:.1000}", note.message),
+            "type": if event.reason.is_warning() { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": format!("{:.1000}", event.message),
             "source": {"component": "lastcall", "host": node},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
-        match self.create::<IgnoredAny>(&core("Event"), namespace, &event).await {
+        match self.create::<IgnoredAny>(&core("Event"), namespace, &body).await {
             Ok(_) => Ok(true),
             Err(Failure { code: 409, .. }) => Ok(false),
             Err(failure) => Err(failure),

@@ -13,9 +13,9 @@ use crate::model::names;
 use crate::model::notice::message::is_instance_id;
 use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
-    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Endpoints, Group, Kind, Lasting, Node, Object,
-    Owner, Pod, PodId, Release, SAVED_VERSION, Saved, Selector, Service, Term, VolumeClaim, Wishes, Workload,
-    WorkloadKind, parse_switch,
+    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, Kind, Node, Object, Owner,
+    Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Selector, Service, StableFields, TargetGroup, Term, VolumeClaim,
+    Workload, WorkloadKind, parse_switch,
 };
 
 /// The priority of `system-cluster-critical`; `system-node-critical` is above it.
@@ -50,7 +50,7 @@ pub fn node(raw: Raw) -> Node {
     let (name, uid, version) = (raw.name(), raw.uid(), raw.version());
     let (labels, annotations) = (raw.metadata.labels.unwrap_or_default(), raw.metadata.annotations.unwrap_or_default());
     let mut reader = AnnotationReader { annotations: &annotations, mistakes: Vec::new() };
-    let saved = reader.read(names::SAVED_STATE, |text| match from_json::<Lasting>(text)? {
+    let saved = reader.read(names::SAVED_STATE, |text| match from_json::<StableFields>(text)? {
         lasting if lasting.version == SAVED_VERSION => from_json(text),
         later => Ok(Saved::from(later)),
     });
@@ -103,10 +103,10 @@ pub fn pod(raw: Raw) -> Pod {
     let (version, trouble) = (raw.version(), trouble(&raw));
     let Raw { metadata, spec, status, .. } = raw;
     let (mut labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
-    let release: Option<Release> = annotations.get(names::RELEASED).and_then(|text| from_json(text).ok());
-    let detached = release.is_some() && !labels.contains_key(names::HASH_LABEL);
-    if let Some(release) = &release {
-        labels.entry(names::HASH_LABEL.to_owned()).or_insert_with(|| release.hash.clone());
+    let detachment: Option<Detachment> = annotations.get(names::DETACHED).and_then(|text| from_json(text).ok());
+    let detached = detachment.is_some() && !labels.contains_key(names::HASH_LABEL);
+    if let Some(detachment) = &detachment {
+        labels.entry(names::HASH_LABEL.to_owned()).or_insert_with(|| detachment.hash.clone());
     }
     let containers = || spec.containers.iter().chain(&spec.init_containers);
     let declares_ports = spec.containers.iter().any(|container| !container.ports.is_empty());
@@ -140,10 +140,10 @@ pub fn pod(raw: Raw) -> Pod {
         has_safe_to_evict: annotations.contains_key(names::SAFE_TO_EVICT),
         addresses: status.pod_ips.into_iter().map(|entry| entry.address).collect(),
         trouble,
-        release,
+        detachment,
         detached,
         mark: annotations.get(names::LEAVING).and_then(|text| Time::parse(text)),
-        wishes: Wishes::read(&annotations),
+        annotations: PodAnnotations::read(&annotations),
         node: spec.node_name,
         id,
     }
@@ -227,5 +227,5 @@ fn binding(raw: Raw) -> Binding {
     let by_address = raw.spec.target_type == "ip"
         && raw.spec.iam_role_arn_to_assume.is_empty()
         && raw.spec.target_group_arn.starts_with("arn:");
-    Binding { service: raw.spec.service_ref.name, group: by_address.then_some(Group(raw.spec.target_group_arn)) }
+    Binding { service: raw.spec.service_ref.name, group: by_address.then_some(TargetGroup(raw.spec.target_group_arn)) }
 }

@@ -24,19 +24,19 @@ pub struct Shared {
     pub lease: Duration,
 }
 
-pub const SURVEY: Shared = Shared { name: SHARED, lease: seconds(8) };
+pub const DISCOVERY: Shared = Shared { name: SHARED, lease: seconds(8) };
 pub const CONSUL: Shared = Shared { name: SHARED_FOR_CONSUL, lease: seconds(20) };
 
 type Bare = Raw<Nothing, Nothing>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Board {
+pub struct SharedConfigMap {
     /// 0 if the ConfigMap does not exist.
     pub version: u64,
     pub entries: BTreeMap<String, String>,
 }
 
-impl From<Bare> for Board {
+impl From<Bare> for SharedConfigMap {
     fn from(raw: Bare) -> Self {
         Self { version: raw.version(), entries: raw.data }
     }
@@ -47,7 +47,7 @@ fn lease_kind() -> ApiResource {
 }
 
 impl Kubernetes {
-    /// The same client, whose board and Lease are `shared` rather than the survey's.
+    /// The same client, whose ConfigMap and Lease are `shared` rather than the discovery's.
     pub fn sharing(&self, shared: Shared) -> Self {
         Self { shared, ..self.clone() }
     }
@@ -61,23 +61,23 @@ impl Kubernetes {
             Err(failure) => return failure,
         };
         names.send_replace(Some(listed));
-        let note = |change: Change<Nothing, Nothing>| {
+        let record = |change: Change<Nothing, Nothing>| {
             let (Change::Set(node) | Change::Deleted(node)) = &change;
             let exists = matches!(change, Change::Set(_));
             names.send_modify(|names| names.iter_mut().for_each(|names| _ = names.insert(node.name(), exists)));
         };
-        self.follow(position, note).await
+        self.follow(position, record).await
     }
 
-    pub async fn board(&self) -> Result<Board, Failure> {
+    pub async fn config_map(&self) -> Result<SharedConfigMap, Failure> {
         Ok(self
             .get::<Bare>(&core("ConfigMap"), self.namespace(), self.shared.name)
             .await?
-            .map(Board::from)
+            .map(SharedConfigMap::from)
             .unwrap_or_default())
     }
 
-    /// Sets entries, or removes those that are `null`. With `version`, it fails with 409 if the board has changed.
+    /// Sets entries, or removes those that are `null`. With `version`, it fails with 409 if the ConfigMap has changed.
     pub async fn post(&self, entries: Value, version: Option<u64>) -> Result<(), Failure> {
         let kind = core("ConfigMap");
         let patch =
@@ -102,12 +102,16 @@ impl Kubernetes {
         }
     }
 
-    /// Keeps `board` current until the watch fails.
-    pub async fn follow_board(&self, board: &watch::Sender<Board>) -> Failure {
+    /// Keeps `ConfigMap` current until the watch fails.
+    pub async fn follow_config_map(&self, config_map: &watch::Sender<SharedConfigMap>) -> Failure {
         let kind = core("ConfigMap");
         let params = ListParams::default().fields(&format!("metadata.name={}", self.shared.name));
         let show = |change: Change<Nothing, Nothing>| {
-            board.send_replace(if let Change::Set(raw) = change { raw.into() } else { Board::default() });
+            config_map.send_replace(if let Change::Set(raw) = change {
+                raw.into()
+            } else {
+                SharedConfigMap::default()
+            });
         };
         match self.visit(&kind, self.namespace(), params, |raw| show(Change::Set(raw))).await {
             Ok(position) => self.follow(position, show).await,

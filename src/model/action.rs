@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::notice::HookName;
 use super::time::Time;
 use super::{
-    CatalogCall, Claim, Condition, Group, Hook, Listed, Listing, Member, Membership, Node, Note, Pod, PodId, Release,
-    Target,
+    Claim, Condition, ConsulCall, ConsulListing, Detachment, Event, GroupSummary, Hook, Membership, Node, Pod, PodId,
+    Target, TargetGroup, TargetHealth,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,15 +32,15 @@ pub enum Action {
     ReadAttached(String),
     Heartbeat(HookName),
     Complete(HookName),
-    ReadGroup(Group),
-    ReadDelay(Group),
-    ReadMembers(Group),
-    Deregister(Group, Vec<Target>),
-    Register(Group, Vec<Target>),
-    Catalog(CatalogCall),
+    ReadGroup(TargetGroup),
+    ReadDelay(TargetGroup),
+    ReadTargets(TargetGroup),
+    Deregister(TargetGroup, Vec<Target>),
+    Register(TargetGroup, Vec<Target>),
+    Consul(ConsulCall),
     /// Which of these Consul services' instances are healthy.
     ReadPassing(BTreeSet<String>),
-    Tell(Note),
+    Report(Event),
 }
 
 /// `None` removes a label or annotation. The patch applies to one version of the Node only.
@@ -57,11 +57,11 @@ pub struct NodeChange {
 pub enum PodChange {
     Mark(Time),
     Unmark,
-    Release(Release),
+    Detach(Detachment),
     /// Put the hash label back, so that the ReplicaSet adopts the pod again.
-    Restore(Release),
-    /// Remove the last traces of a release.
-    Tidy(Release),
+    Reattach(Detachment),
+    /// Remove the last traces of a detachment.
+    ClearDetachment(Detachment),
     /// `budget` is the version of the pod's budget that this attempt was based on.
     Evict {
         evacuated: bool,
@@ -98,12 +98,12 @@ impl Action {
             Self::Complete(hook) => ("complete_hook", hook.name.clone()),
             Self::ReadGroup(group) => ("read_group", group.0.clone()),
             Self::ReadDelay(group) => ("read_delay", group.0.clone()),
-            Self::ReadMembers(group) => ("read_members", group.0.clone()),
+            Self::ReadTargets(group) => ("read_members", group.0.clone()),
             Self::Deregister(group, _) | Self::Register(group, _) => return CallKey::change_targets(group),
-            Self::Catalog(_) => return CallKey::CATALOG,
-            Self::ReadPassing(_) => return CallKey::CATALOG_HEALTH,
-            Self::Tell(note) if note.drain.is_none() => ("announce", note.key()),
-            Self::Tell(note) => ("tell", note.key()),
+            Self::Consul(_) => return CallKey::CONSUL_CATALOG,
+            Self::ReadPassing(_) => return CallKey::CONSUL_HEALTH,
+            Self::Report(event) if event.drain.is_none() => ("announce", event.key()),
+            Self::Report(event) => ("tell", event.key()),
         };
         CallKey { operation, object }
     }
@@ -121,8 +121,8 @@ impl Action {
                 | Self::ReadAttached(_)
                 | Self::ReadGroup(_)
                 | Self::ReadDelay(_)
-                | Self::ReadMembers(_)
-                | Self::Catalog(CatalogCall::Read { .. })
+                | Self::ReadTargets(_)
+                | Self::Consul(ConsulCall::Read { .. })
                 | Self::ReadPassing(_)
         )
     }
@@ -133,18 +133,18 @@ impl CallKey {
     pub const SET_CONDITION: Self = Self { operation: "set_condition", object: String::new() };
 
     /// Reads and writes of the catalog take turns, so a listing is never older than a write.
-    pub const CATALOG: Self = Self { operation: "consul_catalog", object: String::new() };
-    pub const CATALOG_HEALTH: Self = Self { operation: "consul_health", object: String::new() };
+    pub const CONSUL_CATALOG: Self = Self { operation: "consul_catalog", object: String::new() };
+    pub const CONSUL_HEALTH: Self = Self { operation: "consul_health", object: String::new() };
 
     pub fn change_pod(pod: &PodId) -> Self {
         Self { operation: "change_pod", object: pod.uid.clone() }
     }
 
-    pub fn is_note_outside_drain(&self) -> bool {
+    pub fn is_event_outside_drain(&self) -> bool {
         self.operation == "announce"
     }
 
-    pub fn is_members_read(&self) -> bool {
+    pub fn is_targets_read(&self) -> bool {
         self.operation == "read_members"
     }
 
@@ -152,7 +152,7 @@ impl CallKey {
         matches!(self.operation, "complete_hook" | "read_hooks" | "read_lifecycle")
     }
 
-    pub fn change_targets(group: &Group) -> Self {
+    pub fn change_targets(group: &TargetGroup) -> Self {
         Self { operation: "change_targets", object: group.0.clone() }
     }
 }
@@ -174,10 +174,10 @@ pub enum Outcome {
     Claim(Claim),
     Membership(Option<Membership>),
     Hooks(Vec<Hook>),
-    Attached(Vec<Group>),
-    Group(Option<Listed>),
+    Attached(Vec<TargetGroup>),
+    GroupSummary(Option<GroupSummary>),
     Delay(Duration),
-    Members(Vec<Member>),
-    Catalog(Listing),
+    Targets(Vec<TargetHealth>),
+    Consul(ConsulListing),
     Passing(BTreeSet<String>),
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::time::{Time, backoff, millis, seconds};
-use super::{Action, NodeIdentity, Outcome, Picture, PodChange, PodId, Stage};
+use super::{Action, NodeIdentity, Outcome, Picture, PodChange, PodId, TargetState};
 
 /// Short enough that a service's recovery costs little of a spot notice.
 const LONGEST_BACKOFF: Duration = seconds(5);
@@ -30,15 +30,15 @@ pub struct Answer {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Handled {
+pub struct PodHistory {
     /// When we told it to stop.
     pub stopped: Option<Time>,
     /// When a budget last refused its eviction, and that budget's version.
     pub refused: Option<(Time, Option<u64>)>,
     /// We deleted it at its last moment, with this grace.
     pub forced: Option<(PodId, Duration)>,
-    /// The last attempt to mark, release or restore it failed.
-    pub unpatchable: bool,
+    /// The last attempt to mark, detach or restore it failed.
+    pub patch_failed: bool,
     /// When its eviction was sent, and under which version of its budget, unless it was not ready or the call failed.
     pub charged: Option<(Time, u64)>,
     /// It is not marked again before this.
@@ -55,23 +55,23 @@ impl Picture {
         let call = self.calls.entry(action.key()).or_default();
         call.in_flight = false;
         let asked = call.started;
-        if matches!(action, Action::Catalog(_) | Action::ReadPassing(_)) {
-            self.catalog.note_duration(now.since(asked));
+        if matches!(action, Action::Consul(_) | Action::ReadPassing(_)) {
+            self.consul.record_duration(now.since(asked));
         }
-        if let Action::ChangePod(pod, PodChange::Mark(_) | PodChange::Release(_) | PodChange::Restore(_)) = action {
-            self.handled.entry(pod.uid.clone()).or_default().unpatchable = result.is_err();
+        if let Action::ChangePod(pod, PodChange::Mark(_) | PodChange::Detach(_) | PodChange::Reattach(_)) = action {
+            self.history.entry(pod.uid.clone()).or_default().patch_failed = result.is_err();
         }
         if let Action::ChangePod(pod, PodChange::Evict { .. }) = action
             && result != Ok(Outcome::Done)
         {
-            self.handled.entry(pod.uid.clone()).or_default().charged = None;
+            self.history.entry(pod.uid.clone()).or_default().charged = None;
         }
         let outcome = match result {
             Ok(outcome) => outcome,
             Err(error) => {
                 call.failures += 1;
                 // Elastic Load Balancing refills its buckets by the second, so quicker retries only empty them.
-                let head_start = if matches!(action, Action::Deregister(..) | Action::ReadMembers(_)) { 3 } else { 0 };
+                let head_start = if matches!(action, Action::Deregister(..) | Action::ReadTargets(_)) { 3 } else { 0 };
                 call.retry_at = now + backoff(call.failures + head_start, longest, chance);
                 call.error = Some(error);
                 return;
@@ -84,8 +84,8 @@ impl Picture {
             (_, Outcome::Conflict | Outcome::Gone) => call.retry_at = now + millis(500),
             _ => {}
         }
-        if let Action::Catalog(call) = action {
-            return self.catalog.record(call, outcome, asked, now);
+        if let Action::Consul(call) = action {
+            return self.consul.record(call, outcome, asked, now);
         }
         call.answer = Some(Answer { asked, outcome: outcome.clone() });
         self.record_effect(action, outcome, now, chance);
@@ -102,18 +102,21 @@ impl Picture {
             }
             (Action::Deregister(group, targets), _) => {
                 for target in targets {
-                    match self.saved.departure(group, target) {
-                        Some(returned) if returned.stage == Stage::Returned => returned.stage = Stage::Draining,
-                        Some(departure) => departure.enter(Stage::Draining, now),
+                    match self.saved.deregistration(group, target) {
+                        Some(returned) if returned.stage == TargetState::Returned => {
+                            returned.stage = TargetState::Draining
+                        }
+                        Some(deregistration) => deregistration.enter(TargetState::Draining, now),
                         None => {}
                     }
                 }
             }
             (Action::Register(group, targets), _) => {
-                let departures = &mut self.saved.departures;
-                let back = departures.extract_if(.., |known| known.group == *group && targets.contains(&known.target));
-                for uid in back.filter_map(|departure| departure.pod) {
-                    self.handled.entry(uid).or_default().rejoined = now;
+                let deregistrations = &mut self.saved.deregistrations;
+                let back =
+                    deregistrations.extract_if(.., |known| known.group == *group && targets.contains(&known.target));
+                for uid in back.filter_map(|deregistration| deregistration.pod) {
+                    self.history.entry(uid).or_default().rejoined = now;
                 }
             }
             _ => {}
@@ -121,14 +124,14 @@ impl Picture {
     }
 
     fn record_pod_change(&mut self, pod: &PodId, change: &PodChange, outcome: &Outcome, now: Time, chance: f64) {
-        let handled = self.handled.entry(pod.uid.clone()).or_default();
+        let history = self.history.entry(pod.uid.clone()).or_default();
         match (change, outcome) {
-            (PodChange::Unmark, _) => handled.paused_until = now + millis(50) + millis(500).mul_f64(chance),
-            (PodChange::Evict { budget, .. }, Outcome::Refused) => handled.refused = Some((now, *budget)),
-            (PodChange::Evict { .. } | PodChange::Delete { .. }, _) if handled.stopped.is_none() => {
-                handled.stopped = Some(now);
+            (PodChange::Unmark, _) => history.paused_until = now + millis(50) + millis(500).mul_f64(chance),
+            (PodChange::Evict { budget, .. }, Outcome::Refused) => history.refused = Some((now, *budget)),
+            (PodChange::Evict { .. } | PodChange::Delete { .. }, _) if history.stopped.is_none() => {
+                history.stopped = Some(now);
                 if let (PodChange::Delete { grace }, Outcome::Done) = (change, outcome) {
-                    handled.forced = Some((pod.clone(), *grace));
+                    history.forced = Some((pod.clone(), *grace));
                 }
                 if let (Outcome::Done, Some(drain)) = (outcome, &mut self.saved.drain) {
                     match change {

@@ -61,9 +61,9 @@ pub struct Hook {
 /// A target group by its ARN, or a classic load balancer by its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Group(pub String);
+pub struct TargetGroup(pub String);
 
-impl Group {
+impl TargetGroup {
     pub fn is_classic(&self) -> bool {
         !self.0.starts_with("arn:")
     }
@@ -73,24 +73,24 @@ impl Group {
     }
 }
 
-impl fmt::Display for Group {
+impl fmt::Display for TargetGroup {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.is_classic() { "classic balancer" } else { "target group" };
+        let kind = if self.is_classic() { "classic load balancer" } else { "target group" };
         write!(formatter, "{kind} {}", self.name())
     }
 }
 
 /// What a listing says of a group.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listed {
-    pub group: Group,
+pub struct GroupSummary {
+    pub group: TargetGroup,
     pub vpc: Option<String>,
-    pub holds: Holds,
+    pub holds: TargetType,
     pub network: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
+pub enum TargetType {
     Instances,
     Addresses,
     Other,
@@ -109,7 +109,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub struct TargetHealth {
     pub target: Target,
     pub health: Health,
 }
@@ -123,29 +123,29 @@ pub enum Health {
     Draining,
 }
 
-/// What the survey has found of one instance so far.
+/// What the discovery has found of one instance so far.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Findings {
-    pub targets: Vec<Found>,
+pub struct Discovered {
+    pub targets: Vec<DiscoveredTarget>,
     /// The groups still to be read, once they have been listed.
     pub unread: Option<usize>,
     /// How many instances share the account's rate limits with this one.
-    pub crowd: u32,
+    pub draining_nodes: u32,
     pub error: Option<String>,
 }
 
-impl Findings {
+impl Discovered {
     pub fn is_complete(&self) -> bool {
         self.unread == Some(0)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Found {
-    pub group: Group,
+pub struct DiscoveredTarget {
+    pub group: TargetGroup,
     pub target: Target,
     /// This target's turn to deregister, or `None` if it is draining already.
-    pub turn: Option<Time>,
+    pub deregister_at: Option<Time>,
     pub delay: Option<Duration>,
     pub network: bool,
 }

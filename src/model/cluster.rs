@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::notice::Addressed;
 use super::notice::message::is_instance_id;
 use super::time::{Time, seconds};
-use super::{Amount, Group, Instance, Saved, Selector};
+use super::{Amount, Instance, Saved, Selector, TargetGroup};
 
 /// How long a kubelet that is just starting gets to register its Node.
 pub const JOIN_WAIT: Duration = seconds(45);
@@ -129,7 +129,7 @@ pub struct Endpoints {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub service: String,
-    pub group: Option<Group>,
+    pub group: Option<TargetGroup>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

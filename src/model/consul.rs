@@ -15,7 +15,7 @@ const PROMPT: Duration = millis(250);
 
 /// Names a service instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EntryId {
+pub struct ServiceInstanceId {
     pub node: String,
     /// Empty outside Consul Enterprise.
     pub namespace: String,
@@ -24,8 +24,8 @@ pub struct EntryId {
 
 /// A service instance that consul-k8s has registered for a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
-    pub id: EntryId,
+pub struct ServiceInstance {
+    pub id: ServiceInstanceId,
     pub service: String,
     pub version: u64,
     pub pod_namespace: String,
@@ -35,7 +35,7 @@ pub struct Entry {
     pub synced: bool,
 }
 
-impl Entry {
+impl ServiceInstance {
     /// A StatefulSet's next pod has the same name, so the UID decides where there is one.
     pub fn is_of(&self, pod: &Pod) -> bool {
         self.pod_uid
@@ -46,10 +46,10 @@ impl Entry {
 
 /// What the catalog holds for one Kubernetes node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Listing {
-    pub entries: Vec<Entry>,
+pub struct ConsulListing {
+    pub entries: Vec<ServiceInstance>,
     /// The entries that have our check, if that was asked.
-    pub critical: Option<BTreeSet<EntryId>>,
+    pub critical: Option<BTreeSet<ServiceInstanceId>>,
     pub virtual_node: Option<VirtualNode>,
     /// Consul said that an ACL has hidden something.
     pub filtered: bool,
@@ -67,61 +67,61 @@ pub struct VirtualNode {
 
 impl VirtualNode {
     /// Consul removes a node's services with it, and has no "only if empty".
-    pub fn removal(&self) -> Option<CatalogChange> {
+    pub fn removal(&self) -> Option<ConsulChange> {
         (self.synthetic && self.services == Some(0))
-            .then(|| CatalogChange::RemoveNode { name: self.name.clone(), version: self.version })
+            .then(|| ConsulChange::RemoveNode { name: self.name.clone(), version: self.version })
     }
 }
 
-impl Listing {
+impl ConsulListing {
     /// The next step in clearing away a node that is gone. A partial listing removes nothing.
-    pub fn clearance(&self) -> Vec<CatalogChange> {
+    pub fn clearance(&self) -> Vec<ConsulChange> {
         match self.entries.as_slice() {
             _ if self.filtered => Vec::new(),
             [] => self.virtual_node.iter().filter_map(VirtualNode::removal).collect(),
-            entries => entries.iter().cloned().map(CatalogChange::Remove).collect(),
+            entries => entries.iter().cloned().map(ConsulChange::Remove).collect(),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum CatalogChange {
-    Fail(Entry),
-    Unfail(Entry),
-    Remove(Entry),
+pub enum ConsulChange {
+    Fail(ServiceInstance),
+    Unfail(ServiceInstance),
+    Remove(ServiceInstance),
     RemoveNode { name: String, version: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum CatalogCall {
+pub enum ConsulCall {
     Read { node: String, checks: bool },
-    Write(Vec<CatalogChange>),
+    Write(Vec<ConsulChange>),
 }
 
 /// What is known of the catalog during a drain.
 #[derive(Clone, Debug, Default)]
-pub struct Catalog {
-    pub listing: Option<Listing>,
+pub struct ConsulState {
+    pub listing: Option<ConsulListing>,
     /// When the listing was asked for.
     pub listed: Time,
     /// A write has found it out of date, or has made it so.
     pub outdated: bool,
     /// The entries that have our check, and since when.
-    pub critical: BTreeMap<EntryId, Time>,
+    pub critical: BTreeMap<ServiceInstanceId, Time>,
     /// How long slow answers have taken, in all.
     pub delay: Duration,
     /// When each pod left the node, by namespace and name.
     pub departed: BTreeMap<(String, String), Time>,
 }
 
-impl Catalog {
-    pub fn note_duration(&mut self, took: Duration) {
+impl ConsulState {
+    pub fn record_duration(&mut self, took: Duration) {
         self.delay += took.saturating_sub(PROMPT);
     }
 
-    pub fn record(&mut self, call: &CatalogCall, outcome: Outcome, asked: Time, now: Time) {
+    pub fn record(&mut self, call: &ConsulCall, outcome: Outcome, asked: Time, now: Time) {
         match (call, outcome) {
-            (_, Outcome::Catalog(listing)) => {
+            (_, Outcome::Consul(listing)) => {
                 if let Some(critical) = &listing.critical {
                     self.critical =
                         critical.iter().map(|id| (id.clone(), self.critical.get(id).copied().unwrap_or(now))).collect();
@@ -129,12 +129,12 @@ impl Catalog {
                 self.critical.retain(|id, _| listing.entries.iter().any(|entry| entry.id == *id));
                 (self.listing, self.listed, self.outdated) = (Some(listing), asked, false);
             }
-            (CatalogCall::Write(changes), Outcome::Done) => {
+            (ConsulCall::Write(changes), Outcome::Done) => {
                 for change in changes {
                     match change {
-                        CatalogChange::Fail(entry) => _ = self.critical.insert(entry.id.clone(), now),
-                        CatalogChange::Unfail(entry) => _ = self.critical.remove(&entry.id),
-                        CatalogChange::Remove(_) | CatalogChange::RemoveNode { .. } => self.outdated = true,
+                        ConsulChange::Fail(entry) => _ = self.critical.insert(entry.id.clone(), now),
+                        ConsulChange::Unfail(entry) => _ = self.critical.remove(&entry.id),
+                        ConsulChange::Remove(_) | ConsulChange::RemoveNode { .. } => self.outdated = true,
                     }
                 }
             }
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_filtered_listing_clears_nothing() {
-        let mut listing = Listing { entries: vec![Entry::default()], ..Listing::default() };
+        let mut listing = ConsulListing { entries: vec![ServiceInstance::default()], ..ConsulListing::default() };
         assert_eq!(listing.clearance().len(), 1);
         listing.filtered = true;
         assert_eq!(listing.clearance(), []);

@@ -6,21 +6,21 @@ use serde::Serialize;
 
 use super::notice::Cause;
 use super::time::Time;
-use super::{PodId, Tally};
+use super::{PodCounts, PodId};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Note {
+pub struct Event {
     pub reason: Reason,
     /// The pod that it is about, or else it is about the node.
     pub pod: Option<PodId>,
-    /// Notes with one reason, subject, topic and drain are one note.
+    /// Events with one reason, subject, topic and drain are one note.
     pub topic: String,
     pub drain: Option<Time>,
     pub message: String,
     pub report: Option<Report>,
 }
 
-impl Note {
+impl Event {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, pod: None, topic: String::new(), drain: None, message: message.into(), report: None }
     }
@@ -79,6 +79,6 @@ pub struct Report {
     pub cordon_seconds: Option<f64>,
     pub pods_seconds: Option<f64>,
     pub balancers_seconds: Option<f64>,
-    pub pods: Tally,
+    pub pods: PodCounts,
     pub targets: usize,
 }

@@ -17,7 +17,7 @@ pub const AUTOSCALER_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", KARP
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-pub const RELEASED: &str = "lastcall/released";
+pub const DETACHED: &str = "lastcall/released";
 pub const LEAVING: &str = "lastcall/leaving";
 pub const SURGE: &str = "lastcall/surge";
 pub const MAX_SURGE: &str = "lastcall/max-surge";

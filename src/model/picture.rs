@@ -6,7 +6,8 @@ use super::notice::Notice;
 use super::notice::metadata::Topic;
 use super::time::Time;
 use super::{
-    Action, Call, CallKey, Catalog, Findings, Handled, Instance, Object, Outcome, PodChange, Query, Saved, View,
+    Action, Call, CallKey, ConsulState, Discovered, Instance, Object, Outcome, PodChange, PodHistory, Query, Saved,
+    View,
 };
 
 #[derive(Clone, Debug)]
@@ -18,7 +19,7 @@ pub enum Observation {
     Listed(Query, BTreeMap<String, Object>),
     Changed(Query, String, Option<Object>),
     WatchFailed(Query, String),
-    Surveyed(Time, Findings),
+    Discovered(Time, Discovered),
     Answered(Box<Action>, Result<Outcome, String>),
 }
 
@@ -32,16 +33,16 @@ pub struct Picture {
     pub heard: BTreeMap<String, Notice>,
     pub views: BTreeMap<Query, View>,
     pub calls: BTreeMap<CallKey, Call>,
-    /// The findings of the survey asked for at that time.
-    pub survey: Option<(Time, Findings)>,
-    /// Since when that survey has been complete, or failing.
-    pub survey_halted: Option<Time>,
-    pub catalog: Catalog,
+    /// The findings of the discovery asked for at that time.
+    pub discovery: Option<(Time, Discovered)>,
+    /// Since when that discovery has been complete, or failing.
+    pub discovery_halted: Option<Time>,
+    pub consul: ConsulState,
     pub saved: Saved,
     /// Whether `saved` has taken in what the Node stores.
     pub resumed: bool,
     /// What we have done to each pod, by UID.
-    pub handled: BTreeMap<String, Handled>,
+    pub history: BTreeMap<String, PodHistory>,
     pub cordoned_since: Option<Time>,
     /// When a pod on this node was last seen evicted by someone else, and when the eviction happened.
     pub foreign_eviction: Option<(Time, Time)>,
@@ -71,10 +72,10 @@ impl Picture {
             && let Some(Object::Pod(pod)) =
                 self.views.get(&Query::pods_on(node)).and_then(|view| view.objects.as_ref()?.get(&id.uid))
         {
-            let handled = self.handled.entry(id.uid.clone()).or_default();
-            handled.workload = pod.workload().map(|(_, name)| (id.namespace.clone(), name.to_owned()));
+            let history = self.history.entry(id.uid.clone()).or_default();
+            history.workload = pod.workload().map(|(_, name)| (id.namespace.clone(), name.to_owned()));
             if let (PodChange::Evict { budget: Some(version), .. }, Some(_)) = (change, pod.ready_since) {
-                handled.charged = Some((now, *version));
+                history.charged = Some((now, *version));
             }
         }
     }
@@ -85,11 +86,12 @@ impl Picture {
             Observation::Metadata(topic, notices) => drop(self.metadata.insert(topic, notices)),
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
-            Observation::Surveyed(asked, findings) => {
-                let earlier = self.survey_halted.filter(|_| self.survey.as_ref().is_some_and(|(of, _)| *of == asked));
-                self.survey_halted =
+            Observation::Discovered(asked, findings) => {
+                let earlier =
+                    self.discovery_halted.filter(|_| self.discovery.as_ref().is_some_and(|(of, _)| *of == asked));
+                self.discovery_halted =
                     (findings.is_complete() || findings.error.is_some()).then(|| earlier.unwrap_or(now));
-                self.survey = Some((asked, findings));
+                self.discovery = Some((asked, findings));
             }
             Observation::Listed(query, objects) => {
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
@@ -106,10 +108,10 @@ impl Picture {
                             if let (Some(Object::Pod(pod)), true) = (
                                 objects.remove(&uid),
                                 query.namespace.is_empty()
-                                    && self.catalog.listing.is_some()
+                                    && self.consul.listing.is_some()
                                     && self.saved.drain.is_some(),
                             ) {
-                                self.catalog.departed.insert((pod.id.namespace.clone(), pod.id.name.clone()), now);
+                                self.consul.departed.insert((pod.id.namespace.clone(), pod.id.name.clone()), now);
                             }
                         }
                     }
@@ -160,12 +162,12 @@ impl Picture {
     /// Drops what was learned for a drain that is over, so that the next one starts afresh.
     fn forget_drain(&mut self) {
         let lasting = [CallKey::UPDATE_NODE, CallKey::SET_CONDITION];
-        self.calls.retain(|key, call| call.in_flight || lasting.contains(key) || key.is_note_outside_drain());
+        self.calls.retain(|key, call| call.in_flight || lasting.contains(key) || key.is_event_outside_drain());
         // A pause chosen while idle is too long for a drain.
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
-        self.handled.clear();
-        self.survey = None;
-        self.catalog = Catalog::default();
+        self.history.clear();
+        self.discovery = None;
+        self.consul = ConsulState::default();
         self.foreign_eviction = None;
     }
 }

@@ -29,7 +29,7 @@ pub struct Pod {
     pub id: PodId,
     pub version: u64,
     pub node: Option<String>,
-    /// Its labels, with the hash put back if it is released.
+    /// Its labels, with the hash put back if it is detached.
     pub labels: Arc<Labels>,
     pub controller: Option<Owner>,
     pub is_static: bool,
@@ -54,12 +54,12 @@ pub struct Pod {
     pub has_safe_to_evict: bool,
     /// Why it is not running yet.
     pub trouble: Option<String>,
-    pub release: Option<Release>,
-    /// It is released and still lacks its hash label.
+    pub detachment: Option<Detachment>,
+    /// It is detached and still lacks its hash label.
     pub detached: bool,
     /// The expiry of its mark as leaving.
     pub mark: Option<Time>,
-    pub wishes: Wishes,
+    pub annotations: PodAnnotations,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,20 +75,22 @@ pub struct VolumeClaim {
     pub shared: bool,
 }
 
-/// Stored on a released pod: all that is needed to finish or undo its evacuation.
+/// Stored on a detached pod: all that is needed to finish or undo its evacuation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Release {
+pub struct Detachment {
     pub hash: String,
     pub deployment: String,
     pub deployment_uid: String,
     pub at: Time,
     /// The Deployment's available pods when the evacuation began.
-    pub had: u32,
-    /// It takes a balancer's traffic on its node, so it does not count against `maxSurge`.
+    #[serde(rename = "had")]
+    pub available_before: u32,
+    /// It takes a load balancer's traffic on its node, so it does not count against `maxSurge`.
     pub held: bool,
     /// We added `safe-to-evict`, without which the cluster autoscaler gives up on a node whose pod has no controller.
-    pub vouched: bool,
+    #[serde(rename = "vouched")]
+    pub added_safe_to_evict: bool,
 }
 
 impl Pod {
@@ -112,8 +114,8 @@ impl Pod {
 
     /// The replicated workload that it belongs to. A Deployment names its ReplicaSets `<name>-<hash>`.
     pub fn workload(&self) -> Option<(WorkloadKind, &str)> {
-        if let Some(release) = &self.release {
-            return Some((WorkloadKind::Deployment, &release.deployment));
+        if let Some(detachment) = &self.detachment {
+            return Some((WorkloadKind::Deployment, &detachment.deployment));
         }
         let Owner { kind, name } = self.controller.as_ref()?;
         let deployment = || name.strip_suffix(self.labels.get(names::HASH_LABEL)?.as_str())?.strip_suffix('-');
@@ -130,30 +132,30 @@ impl Pod {
 
 /// What a pod's annotations ask for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wishes {
+pub struct PodAnnotations {
     pub surge: Option<bool>,
     pub max_surge: Option<Amount>,
     pub min_available: Option<Amount>,
-    pub wait: Option<Patience>,
-    pub do_not_disrupt: Option<Patience>,
+    pub wait: Option<WaitPolicy>,
+    pub do_not_disrupt: Option<WaitPolicy>,
     pub mistakes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Patience {
+pub enum WaitPolicy {
     UntilFinished,
     For(Duration),
 }
 
-impl Wishes {
+impl PodAnnotations {
     pub fn read(annotations: &BTreeMap<String, String>) -> Self {
         let mut reader = AnnotationReader { annotations, mistakes: Vec::new() };
         Self {
             surge: reader.read(names::SURGE, parse_switch),
             max_surge: reader.read(names::MAX_SURGE, str::parse),
             min_available: reader.read(names::MIN_AVAILABLE, Amount::parse_part),
-            wait: reader.read(names::WAIT, parse_patience).flatten(),
-            do_not_disrupt: reader.read(names::DO_NOT_DISRUPT, parse_patience).flatten(),
+            wait: reader.read(names::WAIT, parse_wait_policy).flatten(),
+            do_not_disrupt: reader.read(names::DO_NOT_DISRUPT, parse_wait_policy).flatten(),
             mistakes: reader.mistakes,
         }
     }
@@ -173,10 +175,10 @@ impl AnnotationReader<'_> {
     }
 }
 
-fn parse_patience(text: &str) -> Result<Option<Patience>, String> {
+fn parse_wait_policy(text: &str) -> Result<Option<WaitPolicy>, String> {
     match parse_switch(text) {
-        Ok(wanted) => Ok(wanted.then_some(Patience::UntilFinished)),
-        Err(_) => parse_duration(text).map(|duration| Some(Patience::For(duration))),
+        Ok(wanted) => Ok(wanted.then_some(WaitPolicy::UntilFinished)),
+        Err(_) => parse_duration(text).map(|duration| Some(WaitPolicy::For(duration))),
     }
 }
 
@@ -184,21 +186,21 @@ fn parse_patience(text: &str) -> Result<Option<Patience>, String> {
 mod tests {
     use super::*;
 
-    fn wishes(annotations: &[(&str, &str)]) -> Wishes {
-        Wishes::read(&annotations.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
+    fn annotations(annotations: &[(&str, &str)]) -> PodAnnotations {
+        PodAnnotations::read(&annotations.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
     }
 
     #[test]
     fn case_and_spaces_do_not_matter() {
-        let read = wishes(&[(names::SURGE, " False\n"), (names::MIN_AVAILABLE, "75 %"), (names::WAIT, "10M")]);
+        let read = annotations(&[(names::SURGE, " False\n"), (names::MIN_AVAILABLE, "75 %"), (names::WAIT, "10M")]);
         assert_eq!((read.surge, read.min_available), (Some(false), Some(Amount::Percent(75))));
-        assert_eq!(read.wait, Some(Patience::For(Duration::from_secs(600))));
+        assert_eq!(read.wait, Some(WaitPolicy::For(Duration::from_secs(600))));
         assert_eq!(read.mistakes, [""; 0]);
     }
 
     #[test]
     fn each_mistake_is_named_and_gives_the_default() {
-        let read = wishes(&[(names::MAX_SURGE, "-1"), (names::MIN_AVAILABLE, "150%"), (names::WAIT, "a while")]);
+        let read = annotations(&[(names::MAX_SURGE, "-1"), (names::MIN_AVAILABLE, "150%"), (names::WAIT, "a while")]);
         assert_eq!((read.max_surge, read.min_available, read.wait), (None, None, None));
         assert_eq!(read.mistakes.len(), 3);
         assert_eq!(read.mistakes[1], "lastcall/min-available: \"150%\" is more than 100%; the default is used");

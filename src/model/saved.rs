@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notice::{Cause, Notice};
 use super::time::{Time, seconds};
-use super::{Group, Target};
+use super::{Target, TargetGroup};
 
 pub const SAVED_VERSION: u32 = 1;
 
@@ -33,8 +33,8 @@ pub struct Saved {
     pub notices: BTreeMap<String, Heard>,
     #[serde(skip_serializing_if = "is_default")]
     pub drain: Option<Drain>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub departures: Vec<Departure>,
+    #[serde(rename = "departures", skip_serializing_if = "is_default")]
+    pub deregistrations: Vec<Deregistration>,
     /// Consul may hold checks of ours.
     #[serde(skip_serializing_if = "is_default")]
     pub in_consul: bool,
@@ -53,7 +53,7 @@ pub struct Saved {
 /// label are still ours.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Lasting {
+pub struct StableFields {
     pub version: u32,
     instance: String,
     cordoned: bool,
@@ -61,8 +61,8 @@ pub struct Lasting {
     was_included: bool,
 }
 
-impl From<Lasting> for Saved {
-    fn from(Lasting { instance, cordoned, labelled, was_included, .. }: Lasting) -> Self {
+impl From<StableFields> for Saved {
+    fn from(StableFields { instance, cordoned, labelled, was_included, .. }: StableFields) -> Self {
         Self { cordoned, labelled, was_included, ..Self::new(&instance) }
     }
 }
@@ -87,15 +87,15 @@ pub struct Drain {
     /// When new pods were first seen to be kept off the node.
     #[serde(skip_serializing_if = "is_default")]
     pub closed: Option<Time>,
-    /// When the node was cleared to leave its balancers.
+    /// When the node was cleared to leave its load balancers.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving: Option<Time>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub surveyed: Option<Time>,
+    #[serde(rename = "surveyed", skip_serializing_if = "is_default")]
+    pub discovered: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub pods_gone: Option<Time>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub balancers_left: Option<Time>,
+    #[serde(rename = "balancersLeft", skip_serializing_if = "is_default")]
+    pub load_balancers_left: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub finished: Option<Time>,
     /// When its reason went. It lasts until the pods that already have replacements have gone.
@@ -116,21 +116,21 @@ pub struct Drain {
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: BTreeSet<String>,
     /// Since when Kubernetes, while it answers, has refused something that a pod's careful move needs.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hampered: Option<Time>,
-    pub tally: Tally,
+    #[serde(rename = "hampered", skip_serializing_if = "is_default")]
+    pub failing_since: Option<Time>,
+    pub tally: PodCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tally {
+pub struct PodCounts {
     pub evacuated: u32,
     pub evicted: u32,
     pub forced: u32,
     pub stuck: u32,
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for PodCounts {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { evacuated, evicted, forced, stuck } = self;
         write!(
@@ -144,8 +144,8 @@ impl std::fmt::Display for Tally {
 /// One target on its way out of one group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Departure {
-    pub group: Group,
+pub struct Deregistration {
+    pub group: TargetGroup,
     #[serde(flatten)]
     pub target: Target,
     /// The UID of the pod, where the target is a pod and not the node.
@@ -157,14 +157,14 @@ pub struct Departure {
     pub network: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub delay_seconds: Option<u64>,
-    pub stage: Stage,
+    pub stage: TargetState,
     /// When it was found registered, or when it began to drain.
     pub since: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub enum TargetState {
     Registered,
     /// We deregistered it at `since`.
     Draining,
@@ -175,14 +175,14 @@ pub enum Stage {
     Gone,
 }
 
-impl Departure {
+impl Deregistration {
     pub fn delay(&self) -> Option<Duration> {
         self.delay_seconds.map(seconds)
     }
 
-    pub fn enter(&mut self, stage: Stage, at: Time) {
+    pub fn enter(&mut self, stage: TargetState, at: Time) {
         (self.stage, self.since) = (stage, at);
-        self.ours |= stage == Stage::Registered;
+        self.ours |= stage == TargetState::Registered;
     }
 }
 
@@ -193,7 +193,7 @@ impl Saved {
 
     /// Whether there is anything to undo.
     pub fn has_changes(&self) -> bool {
-        self.drain.is_some() || self.cordoned || self.labelled || self.in_consul || !self.departures.is_empty()
+        self.drain.is_some() || self.cordoned || self.labelled || self.in_consul || !self.deregistrations.is_empty()
     }
 
     /// Takes over what an earlier run stored, and keeps what this one learned before it read the Node.
@@ -203,14 +203,14 @@ impl Saved {
             self.notices.entry(key).or_insert(heard);
         }
         self.drain = self.drain.take().or(recent.drain);
-        for departure in recent.departures {
-            if self.departure(&departure.group, &departure.target).is_none() {
-                self.departures.push(departure);
+        for deregistration in recent.deregistrations {
+            if self.deregistration(&deregistration.group, &deregistration.target).is_none() {
+                self.deregistrations.push(deregistration);
             }
         }
     }
 
-    pub fn departure(&mut self, group: &Group, target: &Target) -> Option<&mut Departure> {
-        self.departures.iter_mut().find(|known| known.target == *target && known.group == *group)
+    pub fn deregistration(&mut self, group: &TargetGroup, target: &Target) -> Option<&mut Deregistration> {
+        self.deregistrations.iter_mut().find(|known| known.target == *target && known.group == *group)
     }
 }

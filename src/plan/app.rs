@@ -81,8 +81,8 @@ impl<'a> App<'a> {
             }
             // A marked pod that is only held until its traffic has ended frees its place. On another node that is a guess.
             let lingers = is_out || sibling.node != pod.node && !context.groups.is_empty() && !sibling.has_pre_stop;
-            surging += u32::from(match &sibling.release {
-                Some(release) => sibling.detached && !release.held && !(is_marked && lingers),
+            surging += u32::from(match &sibling.detachment {
+                Some(detachment) => sibling.detached && !detachment.held && !(is_marked && lingers),
                 None => is_marked,
             });
         }
@@ -156,7 +156,7 @@ impl<'a> App<'a> {
         if pod.mark.is_some_and(|expiry| !planner.reached(expiry - MARK_RESERVE)) {
             return Ok(());
         }
-        let paused_until = planner.picture.handled.get(&pod.id.uid).map(|handled| handled.paused_until);
+        let paused_until = planner.picture.history.get(&pod.id.uid).map(|history| history.paused_until);
         if pod.mark.is_none() && (self.unsettled || paused_until.is_some_and(|until| !planner.reached(until))) {
             return Err(Step::Busy);
         }
@@ -165,17 +165,18 @@ impl<'a> App<'a> {
 
     /// When the workload last came a step nearer to being off the node of `own`, one of its pods.
     pub fn last_progress(&self, planner: &Planner<'_>, own: &Pod, drain: &Drain) -> Time {
-        let released = self.pods().filter(|pod| pod.node == own.node).filter_map(|pod| Some(pod.release.as_ref()?.at));
+        let may_terminate =
+            self.pods().filter(|pod| pod.node == own.node).filter_map(|pod| Some(pod.detachment.as_ref()?.at));
         // Creation times, because a crash-looping pod becomes ready again and again.
         let arrived = self.pods().filter(|pod| self.available.contains(pod.id.uid.as_str())).map(|pod| pod.created);
-        let handled = planner.picture.handled.values().filter(|handled| {
-            handled
+        let history = planner.picture.history.values().filter(|history| {
+            history
                 .workload
                 .as_ref()
                 .is_some_and(|(namespace, name)| *name == self.workload.name && *namespace == own.id.namespace)
         });
-        let stopped = handled.filter_map(|handled| handled.stopped);
-        released.chain(arrived).chain(stopped).fold(drain.closed.unwrap_or(drain.started), Time::max)
+        let stopped = history.filter_map(|history| history.stopped);
+        may_terminate.chain(arrived).chain(stopped).fold(drain.closed.unwrap_or(drain.started), Time::max)
     }
 
     /// Why no new pod is serving, as far as Kubernetes says.
@@ -188,7 +189,11 @@ impl<'a> App<'a> {
 
     pub fn floor(&self, planner: &Planner<'_>, pod: &Pod) -> u32 {
         let replicas = self.workload.replicas;
-        pod.wishes.min_available.unwrap_or(planner.policy.min_available).of(replicas).min(replicas.saturating_sub(1))
+        pod.annotations
+            .min_available
+            .unwrap_or(planner.policy.min_available)
+            .of(replicas)
+            .min(replicas.saturating_sub(1))
     }
 
     pub fn floor_wait(&self, need: u32) -> Wait {
@@ -206,12 +211,12 @@ fn is_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
 
 /// Also while a write that may take it out is under way.
 pub fn may_be_out_of_traffic(planner: &Planner<'_>, pod: &Pod) -> bool {
-    let is_calling = planner.is_in_flight(&CallKey::CATALOG);
+    let is_calling = planner.is_in_flight(&CallKey::CONSUL_CATALOG);
     is_out_of_traffic(planner, pod) || is_calling && catalog::entries_of(planner, pod).next().is_some()
 }
 
 pub fn is_stopped(planner: &Planner<'_>, pod: &Pod) -> bool {
-    planner.picture.handled.get(&pod.id.uid).is_some_and(|handled| handled.stopped.is_some())
+    planner.picture.history.get(&pod.id.uid).is_some_and(|history| history.stopped.is_some())
 }
 
 /// The node of each of a Service's ready endpoints, by pod UID.

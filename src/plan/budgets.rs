@@ -8,7 +8,7 @@ use super::steps::Step;
 use super::subject::Subject;
 use super::{Planner, Wait, WaitKind};
 use crate::model::time::{Time, seconds};
-use crate::model::{Budget, CallKey, Handled};
+use crate::model::{Budget, CallKey, PodHistory};
 
 /// Behind the watch, in case it has missed a change.
 const RETRY_INTERVAL: Duration = seconds(10);
@@ -29,18 +29,18 @@ struct Allowance {
 
 impl<'a> Allowances<'a> {
     pub fn new(planner: &mut Planner<'_>, subjects: &[Subject<'a>]) -> Self {
-        let (mut allowances, handled) = (Self::default(), &planner.picture.handled);
+        let (mut allowances, history) = (Self::default(), &planner.picture.history);
         for subject in subjects {
             let id = &subject.pod.id;
             let in_flight = planner.is_in_flight(&CallKey::change_pod(id));
             let refused = planner.refusal(subject.pod);
             for budget in &subject.budgets {
-                let mut is_unseen = |handled: &&Handled| is_charge_unseen(planner, handled, budget);
+                let mut is_unseen = |history: &&PodHistory| is_charge_unseen(planner, history, budget);
                 let allowance = allowances.0.entry(&budget.uid).or_insert_with(|| Allowance {
-                    taken: handled.values().filter(&mut is_unseen).count() as u32,
+                    taken: history.values().filter(&mut is_unseen).count() as u32,
                     ..Allowance::default()
                 });
-                let in_flight = u32::from(in_flight && handled.get(&id.uid).filter(is_unseen).is_none());
+                let in_flight = u32::from(in_flight && history.get(&id.uid).filter(is_unseen).is_none());
                 allowance.taken += in_flight;
                 allowance.in_flight += in_flight;
                 allowance.last_refusal = allowance.last_refusal.max(refused.map(|(at, _)| at));
@@ -85,8 +85,8 @@ impl<'a> Allowances<'a> {
 }
 
 /// Whether the pod's eviction has gone out, and the budget's watch has yet to show it.
-fn is_charge_unseen(planner: &mut Planner<'_>, handled: &Handled, budget: &Budget) -> bool {
-    handled.charged.is_some_and(|(sent, version)| version == budget.version && !planner.reached(sent + WATCH_LAG))
+fn is_charge_unseen(planner: &mut Planner<'_>, history: &PodHistory, budget: &Budget) -> bool {
+    history.charged.is_some_and(|(sent, version)| version == budget.version && !planner.reached(sent + WATCH_LAG))
 }
 
 pub fn describe(budgets: &[&Budget]) -> String {

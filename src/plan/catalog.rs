@@ -11,8 +11,8 @@ use super::subject::{Subject, registered_by, services_of};
 use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{
-    Action, CONTROLLER_WAIT, CallKey, CatalogCall, CatalogChange, Drain, Entry, Node, Note, Outcome, Pod, Reason,
-    TRANSACTION, counted,
+    Action, CONTROLLER_WAIT, CallKey, ConsulCall, ConsulChange, Drain, Event, Node, Outcome, Pod, Reason,
+    ServiceInstance, TRANSACTION, counted,
 };
 
 /// Pods that went this close together share a transaction.
@@ -32,18 +32,19 @@ pub struct WantedHealth {
     listing_due: Option<Time>,
 }
 
-pub fn entries_of<'a>(planner: &Planner<'a>, pod: &Pod) -> impl Iterator<Item = &'a Entry> {
-    planner.picture.catalog.listing.iter().flat_map(|listing| &listing.entries).filter(|entry| entry.is_of(pod))
+pub fn entries_of<'a>(planner: &Planner<'a>, pod: &Pod) -> impl Iterator<Item = &'a ServiceInstance> {
+    planner.picture.consul.listing.iter().flat_map(|listing| &listing.entries).filter(|entry| entry.is_of(pod))
 }
 
 pub fn is_critical(planner: &Planner<'_>, pod: &Pod) -> bool {
-    entries_of(planner, pod).any(|entry| planner.picture.catalog.critical.contains_key(&entry.id))
+    entries_of(planner, pod).any(|entry| planner.picture.consul.critical.contains_key(&entry.id))
 }
 
 /// Why the drain does not wait for Consul, if it does not.
 fn trouble(planner: &Planner<'_>) -> Option<String> {
-    let error = [CallKey::CATALOG, CallKey::CATALOG_HEALTH].iter().find_map(|key| planner.call_of(key)?.error.clone());
-    error.or_else(|| (planner.picture.catalog.delay > PATIENCE).then(|| "Consul answers too slowly".to_owned()))
+    let error =
+        [CallKey::CONSUL_CATALOG, CallKey::CONSUL_HEALTH].iter().find_map(|key| planner.call_of(key)?.error.clone());
+    error.or_else(|| (planner.picture.consul.delay > PATIENCE).then(|| "Consul answers too slowly".to_owned()))
 }
 
 /// The buffer, if Consul is in use and in order.
@@ -73,11 +74,11 @@ impl WantedHealth {
         let Some(buffer) = buffer(planner) else { return Ok(()) };
         await_listing(planner)?;
         let registered = registered_by(planner, pod);
-        if planner.picture.catalog.listed < registered && entries_of(planner, pod).next().is_none() {
+        if planner.picture.consul.listed < registered && entries_of(planner, pod).next().is_none() {
             self.listing_due = self.listing_due.max(Some(registered));
             return Err(Wait::unknown("Consul's catalog", None));
         }
-        let critical = &planner.picture.catalog.critical;
+        let critical = &planner.picture.consul.critical;
         match entries_of(planner, pod).map(|entry| critical.get(&entry.id)).collect::<Option<Vec<_>>>() {
             Some(since) if since.iter().max().is_none_or(|latest| planner.reached(**latest + buffer)) => Ok(()),
             _ => Err(Wait::new(WaitKind::Consul, "critical in Consul until its watchers have caught up")),
@@ -104,7 +105,7 @@ impl WantedHealth {
                 }),
             );
         }
-        let catalog = &planner.picture.catalog;
+        let catalog = &planner.picture.consul;
         let mut changes = Vec::new();
         let entries = || catalog.listing.iter().flat_map(|listing| &listing.entries);
         planner.plan.saved.in_consul |= entries().next().is_some();
@@ -127,8 +128,8 @@ impl WantedHealth {
             }
             match (pod.map_or(Some(true), |pod| self.is_unfit(planner, pod)), catalog.critical.contains_key(&entry.id))
             {
-                (Some(true), false) => changes.push(CatalogChange::Fail(entry.clone())),
-                (Some(false), true) => changes.push(CatalogChange::Unfail(entry.clone())),
+                (Some(true), false) => changes.push(ConsulChange::Fail(entry.clone())),
+                (Some(false), true) => changes.push(ConsulChange::Unfail(entry.clone())),
                 _ => {}
             }
         }
@@ -157,9 +158,9 @@ impl WantedHealth {
         }
 
         if let Some(why) = trouble(planner) {
-            planner.tell(
+            planner.report(
                 Some(drain),
-                Note::new(Reason::ConsulTrouble, format!("the drain goes on without Consul: {why}")),
+                Event::new(Reason::ConsulTrouble, format!("the drain goes on without Consul: {why}")),
             );
             planner.plan.consul_trouble = Some(why);
         } else {
@@ -195,9 +196,9 @@ impl WantedHealth {
 }
 
 /// Waits until a fresh listing of the node's pods lacks the entry's pod too. A watch can fall behind without a sign.
-fn confirm_absence(planner: &mut Planner<'_>, node: &Node, entry: &Entry) -> Result<(), Wait> {
+fn confirm_absence(planner: &mut Planner<'_>, node: &Node, entry: &ServiceInstance) -> Result<(), Wait> {
     let what = "the node's pods once more";
-    match &planner.read(Action::CountPods(node.name.clone()), planner.picture.catalog.listed, what)?.outcome {
+    match &planner.read(Action::CountPods(node.name.clone()), planner.picture.consul.listed, what)?.outcome {
         Outcome::Pods(pods) if !pods.iter().any(|pod| entry.is_of(pod)) => Ok(()),
         _ => Err(Wait::unknown(what, None)),
     }
@@ -205,12 +206,16 @@ fn confirm_absence(planner: &mut Planner<'_>, node: &Node, entry: &Entry) -> Res
 
 /// Removes the instances, each with the time its pod went, that consul-k8s has had its turn at.
 /// Returns when to look again.
-fn clear_leftovers(leftovers: &[(Time, &Entry)], listed: Time, changes: &mut Vec<CatalogChange>) -> Option<Time> {
+fn clear_leftovers(
+    leftovers: &[(Time, &ServiceInstance)],
+    listed: Time,
+    changes: &mut Vec<ConsulChange>,
+) -> Option<Time> {
     let first = leftovers.iter().map(|(departed, _)| *departed).min()?;
     let batch = || leftovers.iter().filter(|(departed, _)| *departed <= first + BATCH_SPAN);
     let last = batch().map(|(departed, _)| *departed).max()?;
     if listed >= last + CONTROLLER_WAIT {
-        changes.extend(batch().map(|(_, entry)| CatalogChange::Remove((*entry).clone())));
+        changes.extend(batch().map(|(_, entry)| ConsulChange::Remove((*entry).clone())));
     }
     // consul-k8s is usually quick, so the looks start close together.
     Some((listed.max(last) + (listed.since(last) / 2).max(HEALTH_POLL)).min(last + CONTROLLER_WAIT))
@@ -218,24 +223,24 @@ fn clear_leftovers(leftovers: &[(Time, &Entry)], listed: Time, changes: &mut Vec
 
 /// Waits until it is known which pods are in Consul.
 pub fn await_listing(planner: &Planner<'_>) -> Result<(), Wait> {
-    match buffer(planner).is_some() && planner.picture.catalog.listing.is_none() {
+    match buffer(planner).is_some() && planner.picture.consul.listing.is_none() {
         true => Err(Wait::unknown("Consul's catalog", None)),
         false => Ok(()),
     }
 }
 
 fn read(node: &Node, checks: bool) -> Action {
-    Action::Catalog(CatalogCall::Read { node: node.name.clone(), checks })
+    Action::Consul(ConsulCall::Read { node: node.name.clone(), checks })
 }
 
-fn write(planner: &mut Planner<'_>, mut changes: Vec<CatalogChange>) {
+fn write(planner: &mut Planner<'_>, mut changes: Vec<ConsulChange>) {
     changes.truncate(TRANSACTION);
-    planner.call(Action::Catalog(CatalogCall::Write(changes)));
+    planner.call(Action::Consul(ConsulCall::Write(changes)));
 }
 
 /// Waits until `need` of the pods that stay pass their checks in Consul too.
 pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: u32) -> Result<(), Step> {
-    let entries: Vec<&Entry> =
+    let entries: Vec<&ServiceInstance> =
         entries_of(planner, pod).filter(|entry| twin_ids(entry, pod).contains(&entry.id.id)).collect();
     if buffer(planner).is_none() || entries.is_empty() || is_critical(planner, pod) {
         return Ok(());
@@ -245,7 +250,7 @@ pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: 
         return Ok(());
     }
     // One reading serves every pod of the node.
-    let all = planner.picture.catalog.listing.iter().flat_map(|listing| &listing.entries);
+    let all = planner.picture.consul.listing.iter().flat_map(|listing| &listing.entries);
     let answer = planner.every(HEALTH_POLL, Action::ReadPassing(all.map(|entry| entry.service.clone()).collect()));
     if let Some(Outcome::Passing(passing)) = answer.map(|answer| &answer.outcome) {
         let passes =
@@ -259,7 +264,7 @@ pub fn await_passing(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, need: 
 }
 
 /// The ids that consul-k8s would give this instance if it were `pod`'s.
-fn twin_ids(entry: &Entry, pod: &Pod) -> Vec<String> {
+fn twin_ids(entry: &ServiceInstance, pod: &Pod) -> Vec<String> {
     let service = &entry.service;
     if entry.synced {
         pod.addresses
@@ -274,7 +279,7 @@ fn twin_ids(entry: &Entry, pod: &Pod) -> Vec<String> {
 /// Takes our checks off, once there is no drain.
 pub fn undo(planner: &mut Planner<'_>, node: Option<&Node>) {
     let (true, Some(node)) = (planner.plan.saved.in_consul, node) else { return };
-    let catalog = &planner.picture.catalog;
+    let catalog = &planner.picture.consul;
     if planner.policy.consul_buffer.is_none() {
         return planner
             .wait(Wait::new(WaitKind::Fault, "cannot remove its Consul checks: CONSUL_HTTP_ADDR is not set"));
@@ -293,11 +298,11 @@ pub fn undo(planner: &mut Planner<'_>, node: Option<&Node>) {
             entries
                 .filter(|entry| catalog.critical.contains_key(&entry.id))
                 .cloned()
-                .map(CatalogChange::Unfail)
+                .map(ConsulChange::Unfail)
                 .collect(),
         );
     }
-    planner.wait(match planner.error_of(&CallKey::CATALOG) {
+    planner.wait(match planner.error_of(&CallKey::CONSUL_CATALOG) {
         Some(error) => Wait::new(WaitKind::Fault, format!("cannot remove its Consul checks: {error}")),
         None => Wait::new(WaitKind::Consul, "removing its Consul checks"),
     });

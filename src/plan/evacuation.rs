@@ -1,4 +1,4 @@
-//! Make before break: release a Deployment's pod from its ReplicaSet, and let it serve until replaced.
+//! Make before break: detach a Deployment's pod from its ReplicaSet, and let it serve until replaced.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::names;
 use crate::model::time::{seconds, spell};
 use crate::model::{
-    Action, Amount, CallKey, Drain, Note, Pod, PodChange, Reason, Release, Service, Workload, WorkloadKind,
+    Action, Amount, CallKey, Detachment, Drain, Event, Pod, PodChange, Reason, Service, Workload, WorkloadKind,
 };
 
 /// A ReplicaSet that has not adopted a restored pod by then no longer exists.
@@ -41,7 +41,7 @@ pub fn obstacle(
         (workload.deleting || workload.replicas == 0, "its Deployment is being removed"),
     ];
     let before_release = [
-        (pod.wishes.surge == Some(false), "lastcall/surge is false"),
+        (pod.annotations.surge == Some(false), "lastcall/surge is false"),
         (workload.max_surge.is_none(), "its strategy is Recreate"),
         (cap(pod, workload) == 0, "its maxSurge is 0"),
         (exclusive, "its volume cannot attach twice"),
@@ -54,7 +54,7 @@ pub fn obstacle(
 }
 
 pub fn cap(pod: &Pod, workload: &Workload) -> u32 {
-    pod.wishes.max_surge.or(workload.max_surge).unwrap_or(Amount::Count(0)).of(workload.replicas)
+    pod.annotations.max_surge.or(workload.max_surge).unwrap_or(Amount::Count(0)).of(workload.replicas)
 }
 
 /// How long a replacement is likely to take, going by how long this pod took.
@@ -73,19 +73,19 @@ pub fn is_cap_lifted(planner: &mut Planner<'_>, subject: &Subject<'_>, app: &App
     planner.plan.response.urgent || subject.last_moment.is_some_and(|last| planner.reached(last - chain))
 }
 
-/// Gets the pod released, and returns its release.
-pub fn release<'a>(
+/// Gets the pod detached, and returns its detach.
+pub fn detachment<'a>(
     planner: &mut Planner<'_>,
     subject: &Subject<'_>,
     pod: &'a Pod,
     app: &mut App<'_>,
     drain: &mut Drain,
-) -> Result<&'a Release, Step> {
-    if let Some(release) = pod.release.as_ref().filter(|_| pod.detached) {
+) -> Result<&'a Detachment, Step> {
+    if let Some(detachment) = pod.detachment.as_ref().filter(|_| pod.detached) {
         let message =
             format!("released from its ReplicaSet; it serves until a new pod of {} is available", app.workload);
-        planner.tell(Some(drain), Note::new(Reason::Evacuating, message).about(&pod.id));
-        return Ok(release);
+        planner.report(Some(drain), Event::new(Reason::Evacuating, message).about(&pod.id));
+        return Ok(detachment);
     }
     let (held, cap) = (subject.takes_traffic(), cap(pod, app.workload));
     if !held && !is_cap_lifted(planner, subject, app) {
@@ -110,32 +110,36 @@ pub fn release<'a>(
         }
     }
     // While other evacuations add pods, the first one's count is the one that the Deployment really had.
-    let earlier =
-        app.pods().filter(|sibling| sibling.detached).filter_map(|sibling| Some(sibling.release.as_ref()?.had)).min();
-    Err(Step::Change(PodChange::Release(Release {
+    let earlier = app
+        .pods()
+        .filter(|sibling| sibling.detached)
+        .filter_map(|sibling| Some(sibling.detachment.as_ref()?.available_before))
+        .min();
+    Err(Step::Change(PodChange::Detach(Detachment {
         hash: pod.labels.get(names::HASH_LABEL).cloned().unwrap_or_default(),
         deployment: app.workload.name.clone(),
         deployment_uid: app.workload.uid.clone(),
         at: planner.now,
-        had: earlier.unwrap_or(app.available.len() as u32).clamp(1, app.workload.replicas.max(1)),
+        available_before: earlier.unwrap_or(app.available.len() as u32).clamp(1, app.workload.replicas.max(1)),
         held,
-        vouched: !pod.has_safe_to_evict || pod.release.as_ref().is_some_and(|earlier| earlier.vouched),
+        added_safe_to_evict: !pod.has_safe_to_evict
+            || pod.detachment.as_ref().is_some_and(|earlier| earlier.added_safe_to_evict),
     })))
 }
 
-/// How many others must be available before a released pod goes, and the wait if they are not.
+/// How many others must be available before a detached pod goes, and the wait if they are not.
 pub fn await_replacement(
     planner: &mut Planner<'_>,
     pod: &Pod,
-    release: &Release,
+    detachment: &Detachment,
     app: &App<'_>,
     drain: &mut Drain,
 ) -> Result<u32, Step> {
-    let need = release.had.min(app.workload.replicas);
+    let need = detachment.available_before.min(app.workload.replicas);
     if drain.withdrawn.is_some()
         && app.pods().filter(|other| other.id != pod.id && other.ready_since.is_some()).count() < need as usize
     {
-        return Err(Step::Change(PodChange::Restore(release.clone())));
+        return Err(Step::Change(PodChange::Reattach(detachment.clone())));
     }
     if app.others_staying(pod) >= need {
         return Ok(need);
@@ -159,14 +163,14 @@ fn fall_back_when_due(planner: &mut Planner<'_>, pod: &Pod, app: &App<'_>, drain
     if drain.deadline.is_some() && planner.reached(due) && drain.fallen_back.insert(app.workload.uid.clone()) {
         let message =
             format!("{} got no replacement in {}, so its pods are evicted: {why}", app.workload, spell(timeout));
-        planner.tell(Some(drain), Note::new(Reason::EvacuationFailed, message).about(&pod.id));
+        planner.report(Some(drain), Event::new(Reason::EvacuationFailed, message).about(&pod.id));
         planner.plan.wake = Some(planner.now);
     }
 }
 
-/// Gives released pods back to their ReplicaSets, and takes our marks off.
+/// Gives detached pods back to their ReplicaSets, and takes our marks off.
 pub fn undo(planner: &mut Planner<'_>, own_pods: &Seen<'_, Pod>) {
-    for pod in own_pods.iter().filter(|pod| pod.is_running() && (pod.release.is_some() || pod.mark.is_some())) {
+    for pod in own_pods.iter().filter(|pod| pod.is_running() && (pod.detachment.is_some() || pod.mark.is_some())) {
         planner.wait(Wait { pod: Some(pod.id.clone()), ..Wait::new(WaitKind::Turn, "going back to its ReplicaSet") });
         let key = CallKey::change_pod(&pod.id);
         if planner.is_writing(&key, pod.version) || super::app::is_stopped(planner, pod) {
@@ -176,11 +180,11 @@ pub fn undo(planner: &mut Planner<'_>, own_pods: &Seen<'_, Pod>) {
         let restored = restored.max(planner.plan.saved.called_off).unwrap_or_default().max(planner.picture.since);
         let refused = planner.refusal(pod);
 
-        let change = match pod.release.clone() {
+        let change = match pod.detachment.clone() {
             None => PodChange::Unmark,
             Some(_) if refused.is_some_and(|(at, _)| !planner.reached(at + ADOPTION_WAIT)) => continue,
-            Some(release) if pod.detached => PodChange::Restore(release),
-            Some(release) if pod.controller.is_some() => PodChange::Tidy(release),
+            Some(detachment) if pod.detached => PodChange::Reattach(detachment),
+            Some(detachment) if pod.controller.is_some() => PodChange::ClearDetachment(detachment),
             // A rollout has replaced its ReplicaSet, so the Deployment is whole without it.
             Some(_) if planner.reached(restored + ADOPTION_WAIT) => PodChange::Evict { evacuated: true, budget: None },
             Some(_) => continue,

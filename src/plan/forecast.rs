@@ -3,24 +3,29 @@
 use std::time::Duration;
 
 use super::app::App;
-use super::subject::{Fate, Method, Order, Subject};
+use super::subject::{Method, Order, PodForecast, Subject};
 use super::{Plan, Planner, budgets, evacuation, pod_targets, steps};
 use crate::model::Policy;
 use crate::model::time::{Time, seconds};
-use crate::model::{Departure, Drain};
+use crate::model::{Deregistration, Drain};
 
 /// How long a pod takes to stop is not known, and most are far quicker than their grace period.
 const TYPICAL_STOP: Duration = seconds(2);
 
-pub(super) fn fate(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option<&mut App<'_>>, drain: &Drain) -> Fate {
+pub(super) fn fate(
+    planner: &mut Planner<'_>,
+    subject: &Subject<'_>,
+    app: Option<&mut App<'_>>,
+    drain: &Drain,
+) -> PodForecast {
     let pod = subject.pod;
-    let mut fate = match (&subject.context, steps::patience(planner, pod, drain)) {
-        _ if !pod.is_running() => Fate::new(pod, Method::Evict, "already stopping"),
+    let mut fate = match (&subject.context, steps::wait_policy(planner, pod, drain)) {
+        _ if !pod.is_running() => PodForecast::new(pod, Method::Evict, "already stopping"),
         (_, Some((annotation, until))) => {
             let expected = until.map(|until| until.since(planner.now));
-            Fate { expected, ..Fate::new(pod, Method::Wait, format!("{annotation} lets it finish")) }
+            PodForecast { expected, ..PodForecast::new(pod, Method::Wait, format!("{annotation} lets it finish")) }
         }
-        (Err(unknown), _) => Fate { expected: None, ..Fate::new(pod, Method::Unknown, &unknown.why) },
+        (Err(unknown), _) => PodForecast { expected: None, ..PodForecast::new(pod, Method::Unknown, &unknown.why) },
         (Ok(context), None) => {
             let mut fate = moved(planner, subject, app, context.obstacle.as_deref());
             if !context.groups.is_empty() && !pod.has_pre_stop {
@@ -41,7 +46,7 @@ pub(super) fn fate(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option
         subject.context.as_ref().is_ok_and(|context| !context.services.is_empty() && !pod.has_pre_stop);
     fate.has_budget = !subject.budgets.is_empty();
     if fate.held_for_traffic {
-        fate.why.push_str("; held until the balancers drain");
+        fate.why.push_str("; held until the load balancers drain");
     }
     if subject.order != Order::Ordinary {
         fate.why.push_str("; goes last");
@@ -49,13 +54,18 @@ pub(super) fn fate(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option
     fate
 }
 
-fn moved(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option<&mut App<'_>>, obstacle: Option<&str>) -> Fate {
+fn moved(
+    planner: &mut Planner<'_>,
+    subject: &Subject<'_>,
+    app: Option<&mut App<'_>>,
+    obstacle: Option<&str>,
+) -> PodForecast {
     let pod = subject.pod;
     let (ahead, start_up) =
         app.as_ref().map_or((0, Duration::ZERO), |app| (app.queued, evacuation::start_up(planner, pod, app.workload)));
-    let chain = |method: Method, why: String, waves: u32| Fate {
+    let chain = |method: Method, why: String, waves: u32| PodForecast {
         expected: Some(start_up.saturating_mul(waves)),
-        ..Fate::new(pod, method, why)
+        ..PodForecast::new(pod, method, why)
     };
     let app = app.map(|app| {
         app.queued += 1;
@@ -63,17 +73,18 @@ fn moved(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option<&mut App<
     });
     let is_closed = matches!(subject.budgets[..], [budget] if budget.allowed == 0 && pod.ready_since.is_some());
     match (obstacle, app, subject.budgets.as_slice()) {
-        (_, _, [_, _, ..]) => {
-            Fate { expected: None, ..Fate::new(pod, Method::Blocked, budgets::describe(&subject.budgets)) }
-        }
+        (_, _, [_, _, ..]) => PodForecast {
+            expected: None,
+            ..PodForecast::new(pod, Method::Blocked, budgets::describe(&subject.budgets))
+        },
         (None, Some(app), _) => {
             let at_once = subject.takes_traffic() || evacuation::is_cap_lifted(planner, subject, app);
             let waves = if at_once { 1 } else { ahead / evacuation::cap(pod, app.workload).max(1) + 1 };
             chain(Method::Evacuate, format!("{} replaces it first", app.workload), waves)
         }
-        (Some(why), _, _) if is_closed => Fate {
+        (Some(why), _, _) if is_closed => PodForecast {
             expected: None,
-            ..Fate::new(pod, Method::Blocked, format!("{why}; {}", budgets::describe(&subject.budgets)))
+            ..PodForecast::new(pod, Method::Blocked, format!("{why}; {}", budgets::describe(&subject.budgets)))
         },
         (Some(why), _, [budget]) => {
             chain(Method::Evict, format!("{why}; within budget {}", budget.name), ahead / budget.allowed.max(1))
@@ -83,7 +94,7 @@ fn moved(planner: &mut Planner<'_>, subject: &Subject<'_>, app: Option<&mut App<
             let spare = (app.available.len() as u32).saturating_sub(floor).max(1);
             chain(Method::Evict, format!("{why}; {floor} of {} stay ready", app.workload.replicas), ahead / spare)
         }
-        (why, _, _) => Fate::new(pod, Method::Evict, why.unwrap_or_default()),
+        (why, _, _) => PodForecast::new(pod, Method::Evict, why.unwrap_or_default()),
     }
 }
 
@@ -94,24 +105,28 @@ pub struct Forecast {
     pub cut_short: Vec<String>,
 }
 
-/// How long the node stays in a balancer once it has asked to leave.
-pub fn time_to_leave(policy: &Policy, departure: &Departure) -> Duration {
-    departure.delay().unwrap_or_default().max(if departure.network { policy.nlb_hold } else { Duration::ZERO })
+/// How long the node stays in a load balancer once it has asked to leave.
+pub fn time_to_leave(policy: &Policy, deregistration: &Deregistration) -> Duration {
+    deregistration.delay().unwrap_or_default().max(if deregistration.network {
+        policy.nlb_hold
+    } else {
+        Duration::ZERO
+    })
 }
 
 pub fn forecast(policy: &Policy, plan: &Plan, now: Time) -> Forecast {
     let left = plan.saved.drain.as_ref().and_then(|drain| drain.deadline).map(|deadline| deadline.since(now));
     let mut cut_short = Vec::new();
     let mut balancers = Duration::ZERO;
-    for departure in plan.saved.departures.iter().filter(|departure| departure.pod.is_none()) {
-        let needs = time_to_leave(policy, departure);
+    for deregistration in plan.saved.deregistrations.iter().filter(|deregistration| deregistration.pod.is_none()) {
+        let needs = time_to_leave(policy, deregistration);
         balancers = balancers.max(needs);
         if left.is_some_and(|left| needs > left) {
-            cut_short.push(format!("{} needs {} to drain", departure.group, crate::model::time::spell(needs)));
+            cut_short.push(format!("{} needs {} to drain", deregistration.group, crate::model::time::spell(needs)));
         }
     }
     let mut total = Some(balancers.max(TYPICAL_STOP));
-    for fate in plan.fates.iter().filter(|fate| fate.method != Method::Stay) {
+    for fate in plan.forecasts.iter().filter(|fate| fate.method != Method::Stay) {
         let wanted =
             fate.expected.map(|expected| if fate.held_for_traffic { expected.max(balancers) } else { expected });
         let last = fate.last_moment.map(|last| last.since(now));

@@ -7,7 +7,7 @@ use super::notices::{self, Deadline};
 use super::{Planner, Wait, crowd};
 use crate::model::notice::{Cause, HookName};
 use crate::model::time::{Time, millis, seconds};
-use crate::model::{Action, Drain, Group, Heard, Hook, Membership, Note, Outcome, Reason};
+use crate::model::{Action, Drain, Event, Heard, Hook, Membership, Outcome, Reason, TargetGroup};
 
 /// Auto Scaling's least, assumed for a hook whose settings cannot be read.
 const SHORTEST_HEARTBEAT: Duration = seconds(30);
@@ -63,8 +63,10 @@ pub fn keep_alive(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
     };
 
     for name in &drain.hooks_completed {
-        planner
-            .tell(Some(drain), Note::new(Reason::HookCompleted, format!("lifecycle hook {name} completed")).on(name));
+        planner.report(
+            Some(drain),
+            Event::new(Reason::HookCompleted, format!("lifecycle hook {name} completed")).on(name),
+        );
     }
     ours.retain(|hook, _| !is_over && !drain.hooks_completed.contains(&hook.name));
     let is_unknown = listed.is_none() && !is_over && drain.hooks_completed.is_empty();
@@ -114,20 +116,21 @@ fn membership<'a>(planner: &mut Planner<'a>, since: Time) -> Result<Option<&'a M
     Ok(if let Outcome::Membership(member) = &answer.outcome { member.as_ref() } else { None })
 }
 
-/// The balancers attached to the instance's Auto Scaling group.
-pub fn attached<'a>(planner: &mut Planner<'a>, since: Time) -> Result<&'a [Group], Wait> {
+/// The load balancers attached to the instance's Auto Scaling group.
+pub fn attached<'a>(planner: &mut Planner<'a>, since: Time) -> Result<&'a [TargetGroup], Wait> {
     match membership(planner, since)? {
         Some(member) => attached_to(planner, &member.group),
         None => Ok(&[]),
     }
 }
 
-fn attached_to<'a>(planner: &mut Planner<'a>, group: &str) -> Result<&'a [Group], Wait> {
-    let answer = planner.read(Action::ReadAttached(group.to_owned()), Time::default(), "the attached balancers")?;
+fn attached_to<'a>(planner: &mut Planner<'a>, group: &str) -> Result<&'a [TargetGroup], Wait> {
+    let answer =
+        planner.read(Action::ReadAttached(group.to_owned()), Time::default(), "the attached load balancers")?;
     Ok(if let Outcome::Attached(groups) = &answer.outcome { groups } else { &[] })
 }
 
-/// With no hook, the group terminates the instance as soon as its own balancers have drained.
+/// With no hook, the group terminates the instance as soon as its own load balancers have drained.
 fn end_of_own_deregistration(planner: &mut Planner<'_>, group: Option<&String>, heard: Time) -> Option<Time> {
     let mut longest = Some(Duration::ZERO);
     for balancer in attached_to(planner, group?).ok()? {

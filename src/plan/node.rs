@@ -8,7 +8,7 @@ use crate::model::names;
 use crate::model::notice::Cause;
 use crate::model::time::seconds;
 use crate::model::{
-    Action, CallKey, Drain, JOIN_WAIT, Node, NodeChange, NodeIdentity, Note, Outcome, Query, Reason, Saved,
+    Action, CallKey, Drain, Event, JOIN_WAIT, Node, NodeChange, NodeIdentity, Outcome, Query, Reason, Saved,
 };
 
 const SEARCH_INTERVAL: Duration = seconds(5);
@@ -43,7 +43,7 @@ pub fn identify<'a>(planner: &mut Planner<'a>) -> Standing<'a> {
         (Some(Node { instance: Some(other), .. }), _) if other != us => {
             planner.plan.ready = false;
             let why = format!("Node {name} belongs to instance {other}, not to {us}, so it is left alone");
-            planner.tell(None, Note::new(Reason::WrongNode, &why));
+            planner.report(None, Event::new(Reason::WrongNode, &why));
             Standing::Unknown(Wait::new(WaitKind::Fault, why))
         }
         (Some(node), _) => Standing::Ours(node),
@@ -63,8 +63,8 @@ fn search<'a>(planner: &mut Planner<'a>) -> Standing<'a> {
         return Standing::Unknown(Wait::unknown("the Node", None));
     };
     // A Node that was there and has been deleted is not waited for.
-    let patience = if planner.picture.resumed { Duration::ZERO } else { JOIN_WAIT };
-    let given_up = drain.started + patience;
+    let wait_policy = if planner.picture.resumed { Duration::ZERO } else { JOIN_WAIT };
+    let given_up = drain.started + wait_policy;
     if !planner.reached(given_up) {
         planner.every(SEARCH_INTERVAL, Action::FindNode);
         return Standing::Unknown(Wait::new(
@@ -114,7 +114,7 @@ pub fn await_closed(planner: &mut Planner<'_>, standing: &Standing<'_>, drain: &
 
 pub fn write(planner: &mut Planner<'_>, node: &Node) {
     for mistake in &node.mistakes {
-        planner.tell(None, Note::new(Reason::BadAnnotation, mistake).on(mistake));
+        planner.report(None, Event::new(Reason::BadAnnotation, mistake).on(mistake));
     }
     let (change, is_urgent) = change(planner, node);
     // Both calls move the Node's version on, so the guarded one would fail if they overlapped.
@@ -168,7 +168,7 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
         || !change.labels.is_empty()
         || saved.in_consul != stored.in_consul
         || saved.notices != stored.notices
-        || saved.departures != stored.departures
+        || saved.deregistrations != stored.deregistrations
         || finished(saved) != finished(stored);
     ((change != unchanged).then_some(change), is_urgent)
 }

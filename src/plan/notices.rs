@@ -8,7 +8,7 @@ use crate::model::OnRebalance;
 use crate::model::notice::metadata::Topic;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds};
-use crate::model::{Action, Heard, Node, Note, Outcome, Reason};
+use crate::model::{Action, Event, Heard, Node, Outcome, Reason};
 
 /// Advice that no interruption has followed by then is not worth an idle node.
 const ADVICE_LIFETIME: Duration = seconds(30 * 60);
@@ -247,7 +247,7 @@ fn announce(planner: &mut Planner<'_>, key: &str, heard: &Heard) {
     let due = notice.deadline.map(|deadline| format!(", due at {deadline}")).unwrap_or_default();
     let message = format!("{} notice from {source}{due}", notice.cause.name());
     let topic = format!("{key} {}", notice.deadline.unwrap_or(heard.heard));
-    planner.tell(None, Note::new(Reason::NoticeReceived, message).on(topic));
+    planner.report(None, Event::new(Reason::NoticeReceived, message).on(topic));
 }
 
 /// The earliest deadline in force.

@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::subject::{Subject, registered_by};
 use super::{Planner, Seen, Wait, WaitKind, balancers};
 use crate::model::time::{Time, millis, seconds};
-use crate::model::{Action, CallKey, Departure, Group, Health, Member, Outcome, Pod, Stage, Target};
+use crate::model::{
+    Action, CallKey, Deregistration, Health, Outcome, Pod, Target, TargetGroup, TargetHealth, TargetState,
+};
 
-/// How long an application balancer may still send new requests to a deregistered target.
+/// How long an application load balancer may still send new requests to a deregistered target.
 pub const LEAD: Duration = seconds(15);
 const POLL: Duration = seconds(1);
 /// With many groups, one node reads no more than this often in all.
@@ -16,39 +18,39 @@ const READ_SPACING: Duration = millis(400);
 /// A reading older than this does not show that a target is still out.
 const READING_LIFETIME: Duration = seconds(2);
 
-fn poll(planner: &mut Planner<'_>, group: &Group) {
-    let polled = planner.picture.calls.keys().filter(|key| key.is_members_read()).count() as u32;
-    planner.every(POLL.max(READ_SPACING * polled), Action::ReadMembers(group.clone()));
+fn poll(planner: &mut Planner<'_>, group: &TargetGroup) {
+    let polled = planner.picture.calls.keys().filter(|key| key.is_targets_read()).count() as u32;
+    planner.every(POLL.max(READ_SPACING * polled), Action::ReadTargets(group.clone()));
 }
 
 fn rejoined(planner: &Planner<'_>, pod: &Pod) -> Time {
-    planner.picture.handled.get(&pod.id.uid).map(|handled| handled.rejoined).unwrap_or_default()
+    planner.picture.history.get(&pod.id.uid).map(|history| history.rejoined).unwrap_or_default()
 }
 
-fn last_reading<'a>(planner: &Planner<'a>, group: &Group, since: Time) -> Option<&'a [Member]> {
-    planner.answer(&Action::ReadMembers(group.clone())).filter(|answer| answer.asked >= since).map(balancers::members)
+fn last_reading<'a>(planner: &Planner<'a>, group: &TargetGroup, since: Time) -> Option<&'a [TargetHealth]> {
+    planner.answer(&Action::ReadTargets(group.clone())).filter(|answer| answer.asked >= since).map(balancers::members)
 }
 
-fn is_at(pod: &Pod, member: &Member) -> bool {
+fn is_at(pod: &Pod, member: &TargetHealth) -> bool {
     pod.addresses.contains(&member.target.id)
 }
 
 pub fn is_taken_out(planner: &Planner<'_>, pod: &Pod) -> bool {
-    planner.plan.saved.departures.iter().any(|departure| departure.pod.as_ref() == Some(&pod.id.uid))
+    planner.plan.saved.deregistrations.iter().any(|deregistration| deregistration.pod.as_ref() == Some(&pod.id.uid))
 }
 
 /// Waits for a first reading of each group.
-pub fn read_health(planner: &mut Planner<'_>, groups: &[&Group]) -> Result<(), Wait> {
-    let read = |group: &&Group| {
-        planner.read(Action::ReadMembers((*group).clone()), Time::default(), &group.to_string()).map(drop)
+pub fn read_health(planner: &mut Planner<'_>, groups: &[&TargetGroup]) -> Result<(), Wait> {
+    let read = |group: &&TargetGroup| {
+        planner.read(Action::ReadTargets((*group).clone()), Time::default(), &group.to_string()).map(drop)
     };
     groups.iter().map(read).collect::<Vec<_>>().into_iter().collect()
 }
 
 /// Whether the pod is healthy in each of the groups. They are read until it is.
-pub fn is_healthy(planner: &mut Planner<'_>, pod: &Pod, groups: &[&Group]) -> bool {
+pub fn is_healthy(planner: &mut Planner<'_>, pod: &Pod, groups: &[&TargetGroup]) -> bool {
     // A group that has been deleted or was never used has nothing to be healthy in.
-    let serves = |members: &[Member]| {
+    let serves = |members: &[TargetHealth]| {
         members.is_empty() || members.iter().any(|member| is_at(pod, member) && member.health == Health::Serving)
     };
     let mut unhealthy = 0;
@@ -64,7 +66,7 @@ pub fn is_healthy(planner: &mut Planner<'_>, pod: &Pod, groups: &[&Group]) -> bo
 /// The pods that this plan takes out of their groups, so that each group gets one call.
 #[derive(Default)]
 pub struct Leaving {
-    targets: BTreeMap<Group, Vec<Target>>,
+    targets: BTreeMap<TargetGroup, Vec<Target>>,
     /// Whether each pod, by UID, is to be out of its groups. One that is not named stays as it is.
     verdicts: BTreeMap<String, bool>,
 }
@@ -75,7 +77,7 @@ impl Leaving {
         let (Some(last), Ok(context), false) = (subject.last_moment, &subject.context, subject.pod.has_pre_stop) else {
             return;
         };
-        // `LEAD` for a network balancer too: its hold is longer than a spot notice, and a replacement is worth more.
+        // `LEAD` for a network load balancer too: its hold is longer than a spot notice, and a replacement is worth more.
         if !context.groups.is_empty() && planner.reached(last - LEAD) {
             context.groups.iter().for_each(|group| drop(self.await_group(planner, subject.pod, group)));
         }
@@ -86,46 +88,52 @@ impl Leaving {
         self.verdicts.entry(pod.id.uid.clone()).or_insert(false);
     }
 
-    /// Waits until no balancer sends the pod new requests. A `preStop` hook covers that by itself.
-    pub fn await_drained(&mut self, planner: &mut Planner<'_>, pod: &Pod, groups: &[&Group]) -> Result<(), Wait> {
+    /// Waits until no load balancer sends the pod new requests. A `preStop` hook covers that by itself.
+    pub fn await_drained(&mut self, planner: &mut Planner<'_>, pod: &Pod, groups: &[&TargetGroup]) -> Result<(), Wait> {
         let groups = groups.iter().filter(|_| !pod.has_pre_stop);
         groups.map(|group| self.await_group(planner, pod, group)).collect::<Vec<_>>().into_iter().collect()
     }
 
-    fn await_group(&mut self, planner: &mut Planner<'_>, pod: &Pod, group: &Group) -> Result<(), Wait> {
+    fn await_group(&mut self, planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> Result<(), Wait> {
         self.verdicts.insert(pod.id.uid.clone(), true);
-        let (what, read) = (group.to_string(), Action::ReadMembers(group.clone()));
+        let (what, read) = (group.to_string(), Action::ReadTargets(group.clone()));
         let listed = planner.read(Action::ReadGroup(group.clone()), Time::default(), &what);
-        let is_known = |departure: &Departure| departure.group == *group && departure.pod.as_ref() == Some(&pod.id.uid);
-        if !planner.plan.saved.departures.iter().any(is_known) {
+        let is_known = |deregistration: &Deregistration| {
+            deregistration.group == *group && deregistration.pod.as_ref() == Some(&pod.id.uid)
+        };
+        if !planner.plan.saved.deregistrations.iter().any(is_known) {
             let since = (planner.now - READING_LIFETIME).max(rejoined(planner, pod)).max(registered_by(planner, pod));
             let members = balancers::members(planner.read(read.clone(), since, &what)?);
-            let network = matches!(&listed?.outcome, Outcome::Group(Some(listed)) if listed.network);
-            let departures = members.iter().filter(|member| is_at(pod, member)).map(|member| Departure {
+            let network = matches!(&listed?.outcome, Outcome::GroupSummary(Some(listed)) if listed.network);
+            let deregistrations = members.iter().filter(|member| is_at(pod, member)).map(|member| Deregistration {
                 group: group.clone(),
                 target: member.target.clone(),
                 pod: Some(pod.id.uid.clone()),
                 ours: member.health != Health::Draining,
                 network,
                 delay_seconds: None,
-                stage: if member.health == Health::Draining { Stage::FoundDraining } else { Stage::Registered },
+                stage: if member.health == Health::Draining {
+                    TargetState::FoundDraining
+                } else {
+                    TargetState::Registered
+                },
                 since: planner.now,
             });
-            planner.plan.saved.departures.extend(departures);
+            planner.plan.saved.deregistrations.extend(deregistrations);
         }
 
-        let mut departures = std::mem::take(&mut planner.plan.saved.departures);
+        let mut deregistrations = std::mem::take(&mut planner.plan.saved.deregistrations);
         let (mut quiet_from, mut is_registered) = (None, false);
-        for departure in departures.iter_mut().filter(|departure| is_known(departure)) {
-            planner.answer(&read).into_iter().for_each(|answer| balancers::follow(planner, departure, answer));
-            if matches!(departure.stage, Stage::Registered | Stage::Returned) {
+        for deregistration in deregistrations.iter_mut().filter(|deregistration| is_known(deregistration)) {
+            planner.answer(&read).into_iter().for_each(|answer| balancers::follow(planner, deregistration, answer));
+            if matches!(deregistration.stage, TargetState::Registered | TargetState::Returned) {
                 is_registered = true;
-                self.targets.entry(group.clone()).or_default().push(departure.target.clone());
+                self.targets.entry(group.clone()).or_default().push(deregistration.target.clone());
             }
-            let lead = if departure.network { planner.policy.nlb_hold } else { LEAD };
-            quiet_from = quiet_from.max(Some(departure.since + lead));
+            let lead = if deregistration.network { planner.policy.nlb_hold } else { LEAD };
+            quiet_from = quiet_from.max(Some(deregistration.since + lead));
         }
-        planner.plan.saved.departures = departures;
+        planner.plan.saved.deregistrations = deregistrations;
         let is_changing = planner.is_in_flight(&CallKey::change_targets(group));
         match quiet_from {
             None => Ok(()),
@@ -148,8 +156,8 @@ impl Leaving {
             planner.call(Action::Deregister(group, targets));
         }
         forget_stopped(planner, own_pods);
-        balancers::register(planner, |departure| {
-            departure.ours && departure.pod.as_ref().is_some_and(|uid| self.verdicts.get(uid) == Some(&false))
+        balancers::register(planner, |deregistration| {
+            deregistration.ours && deregistration.pod.as_ref().is_some_and(|uid| self.verdicts.get(uid) == Some(&false))
         });
     }
 }
@@ -157,15 +165,15 @@ impl Leaving {
 fn forget_stopped(planner: &mut Planner<'_>, own_pods: &Seen<'_, Pod>) {
     let is_running =
         |uid: &String| own_pods.objects.is_none() || own_pods.iter().any(|pod| pod.id.uid == *uid && pod.is_running());
-    planner.plan.saved.departures.retain(|departure| departure.pod.as_ref().is_none_or(is_running));
+    planner.plan.saved.deregistrations.retain(|deregistration| deregistration.pod.as_ref().is_none_or(is_running));
 }
 
 /// Registers again the pods that we took out and did not stop.
 pub fn put_back(planner: &mut Planner<'_>, own_pods: &Seen<'_, Pod>) {
     forget_stopped(planner, own_pods);
     if own_pods.objects.is_some() && own_pods.doubt.is_none() {
-        planner.plan.saved.departures.retain(|departure| departure.ours);
+        planner.plan.saved.deregistrations.retain(|deregistration| deregistration.ours);
 
-        balancers::register(planner, |departure| departure.pod.is_some());
+        balancers::register(planner, |deregistration| deregistration.pod.is_some());
     }
 }

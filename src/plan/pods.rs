@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::budgets::Allowances;
 use super::node::Standing;
-use super::steps::{Scene, advance, is_hampered};
+use super::steps::{Scene, advance, has_failing_call};
 use super::subject::{Cast, Subject, reason_to_stay};
 use super::{Planner, Seen, Wait, WaitKind, catalog, forecast};
 use crate::model::time::{seconds, spell};
-use crate::model::{Action, Drain, NodeIdentity, Note, Outcome, Pod, Query, Reason};
+use crate::model::{Action, Drain, Event, NodeIdentity, Outcome, Pod, Query, Reason};
 
 /// The scheduler may still bind a pod this long after the cordon.
 const LATE_BINDING: Duration = seconds(2);
@@ -31,24 +31,25 @@ pub fn drain<'a>(
     own_pods: &Seen<'a, Pod>,
     cast: &mut Cast<'a>,
     drain: &mut Drain,
-    balancers_left: bool,
+    load_balancers_left: bool,
 ) -> (bool, catalog::WantedHealth) {
     let Cast { subjects, apps } = cast;
     let all = subjects.len();
     subjects.retain(|subject| !give_up_if_stuck(planner, subject.pod, drain));
     drain.tally.stuck = drain.tally.stuck.max((all - subjects.len()) as u32);
 
-    let is_any_hampered = subjects
+    let is_any_call_failing = subjects
         .iter()
-        .any(|subject| is_hampered(planner, subject, subject.workload_uid().and_then(|uid| apps.get(uid))));
-    drain.hampered = (is_any_hampered && own_pods.doubt.is_none()).then(|| drain.hampered.unwrap_or(planner.now));
+        .any(|subject| has_failing_call(planner, subject, subject.workload_uid().and_then(|uid| apps.get(uid))));
+    drain.failing_since =
+        (is_any_call_failing && own_pods.doubt.is_none()).then(|| drain.failing_since.unwrap_or(planner.now));
 
     let counts = |subject: &&Subject<'_>| planner.plan.response.evict || subject.is_evacuated();
     let order = subjects.iter().filter(counts).map(|subject| subject.order).min();
     let allowances = Allowances::new(planner, subjects);
     let mut scene = Scene {
         order,
-        balancers_left,
+        load_balancers_left,
         is_current: own_pods.doubt.is_none(),
         allowances,
         leaving_groups: Default::default(),
@@ -57,15 +58,15 @@ pub fn drain<'a>(
     for subject in subjects.iter() {
         let mut app = subject.workload_uid().and_then(|uid| apps.get_mut(uid));
         let fate = forecast::fate(planner, subject, app.as_deref_mut(), drain);
-        planner.plan.fates.push(fate);
+        planner.plan.forecasts.push(fate);
         let wait = advance(planner, subject, app, &mut scene, drain);
         planner.wait(Wait { pod: Some(subject.pod.id.clone()), ..wait });
     }
     scene.leaving_groups.deregister(planner, own_pods);
     // From the record, since such a pod may have gone before its deletion was answered.
-    for (pod, grace) in planner.picture.handled.values().filter_map(|handled| handled.forced.as_ref()) {
+    for (pod, grace) in planner.picture.history.values().filter_map(|history| history.forced.as_ref()) {
         let message = format!("deleted at its last moment before the deadline, with its grace of {}", spell(*grace));
-        planner.tell(Some(drain), Note::new(Reason::ForcedDeletion, message).about(pod));
+        planner.report(Some(drain), Event::new(Reason::ForcedDeletion, message).about(pod));
     }
 
     let is_empty = subjects.is_empty() && own_pods.objects.is_some();
@@ -84,7 +85,7 @@ fn give_up_if_stuck(planner: &mut Planner<'_>, pod: &Pod, drain: &Drain) -> bool
     let is_stuck = is_stuck(planner, pod);
     if is_stuck {
         let message = format!("still there {} after its grace period, and no longer waited for", spell(STUCK_AFTER));
-        planner.tell(Some(drain), Note::new(Reason::PodStuck, message).about(&pod.id));
+        planner.report(Some(drain), Event::new(Reason::PodStuck, message).about(&pod.id));
     }
     is_stuck
 }

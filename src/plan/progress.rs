@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Planner, Wait, hook};
 use crate::model::time::{Time, seconds, spell};
-use crate::model::{Condition, Drain, Node, Note, Reason, Report, Saved, counted};
+use crate::model::{Condition, Drain, Event, Node, Reason, Report, Saved, counted};
 
 /// Until a drain and its agent are this old, its blockers are its ordinary course.
 const BLOCKED_AFTER: Duration = seconds(10);
@@ -35,16 +35,16 @@ pub fn conclude(planner: &mut Planner<'_>, drain: &mut Drain) -> bool {
     let report = report(planner, drain, finished, is_drained);
     let done = format!("{}; out of {}", report.pods, counted(report.targets, "balancer target"));
     let took = spell(finished.since(drain.started));
-    let note = if is_drained {
-        Note::new(Reason::Drained, format!("drained in {took} ({}): {done}", causes(drain)))
+    let event = if is_drained {
+        Event::new(Reason::Drained, format!("drained in {took} ({}): {done}", causes(drain)))
     } else {
         let waits = summary(&planner.plan.waits);
-        Note::new(
+        Event::new(
             Reason::DeadlineReached,
             format!("deadline reached after {took} ({}): {done}; still waiting for {waits}", causes(drain)),
         )
     };
-    planner.tell(Some(drain), Note { report: Some(report), ..note }) || planner.reached(finished + REPORT_WAIT)
+    planner.report(Some(drain), Event { report: Some(report), ..event }) || planner.reached(finished + REPORT_WAIT)
 }
 
 fn report(planner: &Planner<'_>, drain: &Drain, finished: Time, complete: bool) -> Report {
@@ -55,9 +55,15 @@ fn report(planner: &Planner<'_>, drain: &Drain, finished: Time, complete: bool) 
         seconds: after(finished),
         cordon_seconds: drain.closed.map(after),
         pods_seconds: drain.pods_gone.map(after),
-        balancers_seconds: drain.balancers_left.map(after),
+        balancers_seconds: drain.load_balancers_left.map(after),
         pods: drain.tally,
-        targets: planner.plan.saved.departures.iter().filter(|departure| departure.pod.is_none()).count(),
+        targets: planner
+            .plan
+            .saved
+            .deregistrations
+            .iter()
+            .filter(|deregistration| deregistration.pod.is_none())
+            .count(),
     }
 }
 
@@ -73,13 +79,13 @@ fn name_blockers(planner: &mut Planner<'_>, drain: &Drain) {
             blocker.kind,
             if blocker.pod.is_some() { "" } else { blocker.why.split(':').next().unwrap_or_default() }
         );
-        let note = Note { pod: blocker.pod.clone(), ..Note::new(Reason::Blocked, &blocker.why) };
-        planner.tell(Some(drain), note.on(topic));
+        let event = Event { pod: blocker.pod.clone(), ..Event::new(Reason::Blocked, &blocker.why) };
+        planner.report(Some(drain), event.on(topic));
     }
     if planner.reached(drain.started + OVERDUE_AFTER) {
         let message =
             format!("not drained after {}; waiting for {}", spell(OVERDUE_AFTER), summary(&planner.plan.waits));
-        planner.tell(Some(drain), Note::new(Reason::DrainOverdue, message));
+        planner.report(Some(drain), Event::new(Reason::DrainOverdue, message));
     }
 }
 

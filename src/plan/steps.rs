@@ -8,7 +8,7 @@ use super::subject::{Context, Order, Subject};
 use super::{Planner, Wait, WaitKind, catalog, evacuation, pod_targets};
 use crate::model::names;
 use crate::model::time::{Time, seconds, spell};
-use crate::model::{Action, CallKey, Drain, Note, Patience, Pod, PodChange, Reason};
+use crate::model::{Action, CallKey, Drain, Event, Pod, PodChange, Reason, WaitPolicy};
 
 /// How long a withdrawn drain waits for a ready replacement to become available, or for a budget to open.
 const WIND_DOWN: Duration = seconds(60);
@@ -28,7 +28,7 @@ pub enum Step {
 pub struct Scene<'a> {
     /// The earliest order that still has pods here.
     pub order: Option<Order>,
-    pub balancers_left: bool,
+    pub load_balancers_left: bool,
     /// The watch of the node's pods is working.
     pub is_current: bool,
     pub allowances: Allowances<'a>,
@@ -77,7 +77,7 @@ pub fn advance<'a>(
             if wait.kind <= WaitKind::Replacement
                 && drain.withdrawn.is_some_and(|at| planner.reached(at + WIND_DOWN)) =>
         {
-            (pod.release.clone().map(PodChange::Restore), wait)
+            (pod.detachment.clone().map(PodChange::Reattach), wait)
         }
         Step::Wait(wait) => {
             scene.health.stays_for_now(pod);
@@ -105,15 +105,15 @@ fn clear_to_evict<'a>(
     if !scene.is_current {
         return Err(Step::Hold(Wait::new(WaitKind::Reading, "waiting for news of it")));
     }
-    if let Some((annotation, until)) = patience(planner, subject.pod, drain) {
+    if let Some((annotation, until)) = wait_policy(planner, subject.pod, drain) {
         let until = until.map(|until| format!(" until {until}")).unwrap_or_default();
         return Err(Step::Wait(Wait::new(WaitKind::Annotation, format!("{annotation} lets it finish{until}"))));
     }
     let (unknown, blind) = (unknown(subject, app.as_deref()).cloned(), Context::default());
     // With a deadline, a call that keeps being refused is like a replacement that never comes.
     let timeout = planner.policy.surge_timeout;
-    if is_hampered(planner, subject, app.as_deref())
-        && drain.deadline.and(drain.hampered).is_some_and(|since| planner.reached(since + timeout))
+    if has_failing_call(planner, subject, app.as_deref())
+        && drain.deadline.and(drain.failing_since).is_some_and(|since| planner.reached(since + timeout))
     {
         app = None;
     } else if let Some(wait) = unknown {
@@ -121,19 +121,19 @@ fn clear_to_evict<'a>(
     }
     let context = subject.context.as_ref().unwrap_or(&blind);
     let pod = app.as_ref().map_or(Ok(subject.pod), |app| app.own_view(planner, subject.pod))?;
-    let is_given_up = if app.is_some() { !subject.is_evacuated() } else { !is_unpatchable(planner, pod) };
-    if let Some(release) = pod.release.as_ref().filter(|_| pod.detached && is_given_up) {
-        // A budget that matches only released pods allows nothing.
-        return Err(Step::Change(PodChange::Restore(release.clone())));
+    let is_given_up = if app.is_some() { !subject.is_evacuated() } else { !has_failed_patch(planner, pod) };
+    if let Some(detachment) = pod.detachment.as_ref().filter(|_| pod.detached && is_given_up) {
+        // A budget that matches only detached pods allows nothing.
+        return Err(Step::Change(PodChange::Reattach(detachment.clone())));
     }
 
     let is_serving = pod.ready_since.is_some();
     let mut guard = None;
     match app.as_deref_mut() {
         Some(app) if subject.is_evacuated() => {
-            let release = evacuation::release(planner, subject, pod, app, drain)?;
+            let detachment = evacuation::detachment(planner, subject, pod, app, drain)?;
             if is_serving {
-                let need = evacuation::await_replacement(planner, pod, release, app, drain)?;
+                let need = evacuation::await_replacement(planner, pod, detachment, app, drain)?;
                 catalog::await_passing(planner, pod, app, need)?;
                 guard = Some((need, evacuation::replacement_wait()));
             }
@@ -153,8 +153,11 @@ fn clear_to_evict<'a>(
         _ => {}
     }
 
-    if subject.takes_traffic() && !scene.balancers_left {
-        return Err(Step::Wait(Wait::new(WaitKind::Turn, "takes a balancer's traffic here until that has drained")));
+    if subject.takes_traffic() && !scene.load_balancers_left {
+        return Err(Step::Wait(Wait::new(
+            WaitKind::Turn,
+            "takes a load balancer's traffic here until that has drained",
+        )));
     }
     if scene.order.is_some_and(|order| order < subject.order) {
         return Err(Step::Wait(Wait::new(WaitKind::Turn, "goes after the other pods")));
@@ -178,24 +181,24 @@ fn unknown<'s>(subject: &'s Subject<'_>, app: Option<&'s App<'_>>) -> Option<&'s
     subject.context.as_ref().err().or_else(|| app?.siblings.as_ref().err())
 }
 
-fn is_unpatchable(planner: &Planner<'_>, pod: &Pod) -> bool {
-    planner.picture.handled.get(&pod.id.uid).is_some_and(|handled| handled.unpatchable)
+fn has_failed_patch(planner: &Planner<'_>, pod: &Pod) -> bool {
+    planner.picture.history.get(&pod.id.uid).is_some_and(|history| history.patch_failed)
 }
 
-pub fn is_hampered(planner: &Planner<'_>, subject: &Subject<'_>, app: Option<&App<'_>>) -> bool {
-    unknown(subject, app).is_some_and(|wait| wait.kind == WaitKind::Fault) || is_unpatchable(planner, subject.pod)
+pub fn has_failing_call(planner: &Planner<'_>, subject: &Subject<'_>, app: Option<&App<'_>>) -> bool {
+    unknown(subject, app).is_some_and(|wait| wait.kind == WaitKind::Fault) || has_failed_patch(planner, subject.pod)
 }
 
 /// The annotation that lets a pod finish, and until when, while it still does.
-pub fn patience(planner: &mut Planner<'_>, pod: &Pod, drain: &Drain) -> Option<(&'static str, Option<Time>)> {
+pub fn wait_policy(planner: &mut Planner<'_>, pod: &Pod, drain: &Drain) -> Option<(&'static str, Option<Time>)> {
     // Karpenter counts its duration from the pod's start.
-    let wishes = [
-        (names::WAIT, pod.wishes.wait, drain.started),
-        (names::DO_NOT_DISRUPT, pod.wishes.do_not_disrupt, pod.created),
+    let annotations = [
+        (names::WAIT, pod.annotations.wait, drain.started),
+        (names::DO_NOT_DISRUPT, pod.annotations.do_not_disrupt, pod.created),
     ];
-    wishes.into_iter().filter(|_| !pod.pending).find_map(|(annotation, patience, from)| match patience? {
-        Patience::UntilFinished => Some((annotation, None)),
-        Patience::For(duration) => (!planner.reached(from + duration)).then_some((annotation, Some(from + duration))),
+    annotations.into_iter().filter(|_| !pod.pending).find_map(|(annotation, wait_policy, from)| match wait_policy? {
+        WaitPolicy::UntilFinished => Some((annotation, None)),
+        WaitPolicy::For(duration) => (!planner.reached(from + duration)).then_some((annotation, Some(from + duration))),
     })
 }
 
@@ -208,7 +211,7 @@ fn floor_gives_way(planner: &mut Planner<'_>, pod: &Pod, app: &mut App<'_>, need
     if app.gave_way {
         let message =
             format!("{} made no progress in {}, so this pod is evicted below its floor", app.workload, spell(timeout));
-        planner.tell(Some(drain), Note::new(Reason::FloorGaveWay, message).about(&pod.id));
+        planner.report(Some(drain), Event::new(Reason::FloorGaveWay, message).about(&pod.id));
     }
     app.gave_way
 }

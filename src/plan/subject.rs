@@ -11,8 +11,8 @@ use super::{Planner, Seen, Wait, evacuation};
 use crate::model::names;
 use crate::model::time::{Time, seconds};
 use crate::model::{
-    Action, Binding, Budget, Claim, Drain, Filter, Group, Kind, Note, Outcome, Pod, PodId, Query, Reason, Service,
-    Workload,
+    Action, Binding, Budget, Claim, Drain, Event, Filter, Kind, Outcome, Pod, PodId, Query, Reason, Service,
+    TargetGroup, Workload,
 };
 
 const MARGIN: Duration = seconds(5);
@@ -40,7 +40,7 @@ pub struct Context<'a> {
     pub workload: Option<&'a Workload>,
     pub services: Vec<&'a Service>,
     /// The groups in which the pod itself is a target.
-    pub groups: Vec<&'a Group>,
+    pub groups: Vec<&'a TargetGroup>,
     /// Why it is not evacuated, if it is not.
     pub obstacle: Option<String>,
 }
@@ -55,11 +55,11 @@ pub enum Order {
 
 /// What will become of a pod, for people.
 #[derive(Clone, Debug)]
-pub struct Fate {
+pub struct PodForecast {
     pub pod: PodId,
     pub method: Method,
     pub why: String,
-    /// How long until it is told to stop, balancers apart; `None` if that cannot be known.
+    /// How long until it is told to stop, load balancers apart; `None` if that cannot be known.
     pub expected: Option<Duration>,
     pub held_for_traffic: bool,
     pub grace: Duration,
@@ -81,7 +81,7 @@ pub enum Method {
 }
 
 impl Subject<'_> {
-    /// The ports on which a balancer reaches this very pod through the node.
+    /// The ports on which a load balancer reaches this very pod through the node.
     pub fn traffic_ports(&self) -> impl Iterator<Item = i32> {
         let services = self.context.iter().flat_map(|context| &context.services);
         services.flat_map(|service| &service.local_ports).chain(&self.pod.host_ports).copied()
@@ -138,18 +138,18 @@ pub fn cast<'a>(
     let mut cast = Cast::default();
     for pod in own_pods.iter() {
         if let Some(why) = reason_to_stay(planner, pod, drain) {
-            planner.plan.fates.push(Fate::new(pod, Method::Stay, why));
+            planner.plan.forecasts.push(PodForecast::new(pod, Method::Stay, why));
             continue;
         }
-        for mistake in &pod.wishes.mistakes {
-            planner.tell(Some(drain), Note::new(Reason::BadAnnotation, mistake).about(&pod.id).on(mistake));
+        for mistake in &pod.annotations.mistakes {
+            planner.report(Some(drain), Event::new(Reason::BadAnnotation, mistake).about(&pod.id).on(mistake));
         }
         let subject = subject(planner, pod, drain, deadline, &mut cast.apps);
         cast.subjects.push(subject);
     }
-    // A pod that is marked or released has a claim on its workload's slack, so it is dealt with first.
+    // A pod that is marked or detached has a claim on its workload's slack, so it is dealt with first.
     cast.subjects.sort_by_key(|subject| {
-        (subject.pod.mark.is_none(), subject.pod.release.is_none(), subject.order, &subject.pod.id)
+        (subject.pod.mark.is_none(), subject.pod.detachment.is_none(), subject.order, &subject.pod.id)
     });
     cast
 }
@@ -222,7 +222,7 @@ fn context<'a>(planner: &mut Planner<'a>, pod: &'a Pod, order: Order, drain: &Dr
     };
     let bindings =
         bindings.into_iter().filter(|binding| services.iter().any(|service| service.name == binding.service));
-    let mut groups: Vec<&Group> = bindings.filter_map(|binding| binding.group.as_ref()).collect();
+    let mut groups: Vec<&TargetGroup> = bindings.filter_map(|binding| binding.group.as_ref()).collect();
     groups.sort();
     groups.dedup();
 
@@ -240,7 +240,7 @@ pub fn claim<'a>(planner: &mut Planner<'a>, namespace: &str, name: &str) -> Resu
     Ok(if let Outcome::Claim(claim) = &answer.outcome { Some(claim) } else { None })
 }
 
-impl Fate {
+impl PodForecast {
     pub(super) fn new(pod: &Pod, method: Method, why: impl Into<String>) -> Self {
         Self {
             pod: pod.id.clone(),

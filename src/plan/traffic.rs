@@ -1,4 +1,4 @@
-//! Keeps the node in its balancers while it has a Service's only endpoint and another is on its way.
+//! Keeps the node in its load balancers while it has a Service's only endpoint and another is on its way.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use super::balancers::{self, LABEL_WAIT};
 use super::subject::{Cast, Subject};
 use super::{Planner, Seen, Wait, WaitKind, steps};
 use crate::model::time::{Time, seconds};
-use crate::model::{Action, Drain, Group, Health, Outcome, Pod};
+use crate::model::{Action, Drain, Health, Outcome, Pod, TargetGroup};
 
-/// How long a ready replacement gets to pass its balancer's health checks.
+/// How long a ready replacement gets to pass its load balancer's health checks.
 const HEALTH_WAIT: Duration = seconds(60);
 /// How long a Kubernetes that does answer gets to show what the node's pods are.
 const READING_WAIT: Duration = seconds(10);
 const HEALTH_POLL: Duration = seconds(1);
 
-/// Clears the node to leave its balancers, as soon as no pod needs it in them.
+/// Clears the node to leave its load balancers, as soon as no pod needs it in them.
 pub fn await_other_endpoint(planner: &mut Planner<'_>, cast: &Cast<'_>, own_pods: &Seen<'_, Pod>, drain: &mut Drain) {
     if drain.leaving.is_some() {
         return;
@@ -49,11 +49,11 @@ fn hold(planner: &mut Planner<'_>, subject: &Subject<'_>, app: &App<'_>, drain: 
     if let Err(unknown) = &app.siblings {
         return Some(unknown.clone());
     }
-    if steps::patience(planner, pod, drain).is_some() {
+    if steps::wait_policy(planner, pod, drain).is_some() {
         return None;
     }
-    // Its own release has to show first. Of several nodes that drain together, the last then sees all the others.
-    let Some(release) = app.pods().find(|seen| seen.id == pod.id).and_then(|seen| seen.release.as_ref()) else {
+    // Its own detach has to show first. Of several nodes that drain together, the last then sees all the others.
+    let Some(detachment) = app.pods().find(|seen| seen.id == pod.id).and_then(|seen| seen.detachment.as_ref()) else {
         return Some(Wait::new(WaitKind::Reading, format!("releasing pod {}", pod.id)));
     };
     let is_sibling = |uid: &str| app.pods().any(|sibling| sibling.id.uid == uid);
@@ -68,10 +68,10 @@ fn hold(planner: &mut Planner<'_>, subject: &Subject<'_>, app: &App<'_>, drain: 
     let is_covered = has_other_backends
         || first_ready.is_some_and(|ready| planner.reached(ready + HEALTH_WAIT))
         || !settled.is_empty() && is_healthy_elsewhere(planner, subject, &settled, drain);
-    (!is_covered && !planner.reached(release.at + planner.policy.surge_timeout)).then(|| {
+    (!is_covered && !planner.reached(detachment.at + planner.policy.surge_timeout)).then(|| {
         Wait::new(
             WaitKind::Replacement,
-            format!("staying in the balancers until {} has a healthy endpoint elsewhere", app.workload),
+            format!("staying in the load balancers until {} has a healthy endpoint elsewhere", app.workload),
         )
     })
 }
@@ -82,11 +82,11 @@ fn is_healthy_elsewhere(planner: &mut Planner<'_>, subject: &Subject<'_>, others
     const PEERS_ASKED: usize = 5;
     let ports: Vec<i32> = subject.traffic_ports().collect();
     let leads_here = |port: Option<i32>| ports.is_empty() || port.is_none_or(|port| ports.contains(&port));
-    let departures =
-        planner.plan.saved.departures.iter().filter(|known| known.pod.is_none() && leads_here(known.target.port));
-    let groups: Vec<Group> = departures.map(|departure| departure.group.clone()).collect();
+    let deregistrations =
+        planner.plan.saved.deregistrations.iter().filter(|known| known.pod.is_none() && leads_here(known.target.port));
+    let groups: Vec<TargetGroup> = deregistrations.map(|deregistration| deregistration.group.clone()).collect();
     if groups.is_empty() {
-        return drain.surveyed.is_some();
+        return drain.discovered.is_some();
     }
     let mut peers: Vec<&str> = Vec::new();
     for node in others.iter().filter_map(|other| other.node.clone()).take(PEERS_ASKED) {
@@ -99,7 +99,7 @@ fn is_healthy_elsewhere(planner: &mut Planner<'_>, subject: &Subject<'_>, others
     }
     let interval = HEALTH_POLL * groups.len() as u32;
     let readings: Vec<_> =
-        groups.into_iter().map(|group| planner.every(interval, Action::ReadMembers(group))).collect();
+        groups.into_iter().map(|group| planner.every(interval, Action::ReadTargets(group))).collect();
     readings.into_iter().all(|answer| {
         let members = answer.map(balancers::members).unwrap_or_default();
         members.iter().any(|member| member.health == Health::Serving && peers.contains(&member.target.id.as_str()))

@@ -6,7 +6,7 @@ use super::subject::{claim, reason_to_stay};
 use super::{Planner, Seen, Wait, WaitKind};
 use crate::model::names::sha256;
 use crate::model::time::{seconds, spell};
-use crate::model::{Attachment, Drain, Filter, Kind, Node, Note, Pod, Query, Reason};
+use crate::model::{Attachment, Drain, Event, Filter, Kind, Node, Pod, Query, Reason};
 
 const DETACH_WAIT: Duration = seconds(120);
 
@@ -42,7 +42,7 @@ pub fn await_detach(
         if planner.reached(emptied + DETACH_WAIT) {
             let message =
                 format!("volume {name} has not detached in {}, and is no longer waited for", spell(DETACH_WAIT));
-            planner.tell(Some(drain), Note::new(Reason::VolumeStuck, message).on(name));
+            planner.report(Some(drain), Event::new(Reason::VolumeStuck, message).on(name));
         } else {
             planner.wait(unknown.clone().unwrap_or(wait));
         }

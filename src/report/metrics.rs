@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::model::{Action, Note, Outcome, PodChange};
+use crate::model::{Action, Event, Outcome, PodChange};
 use crate::plan::Plan;
 
 type By<M> = Family<[(&'static str, String); 1], M>;
@@ -105,9 +105,9 @@ impl Metrics {
         self.pods.get_or_create(&by("method", method)).inc();
     }
 
-    pub(super) fn note(&self, note: &Note) {
-        self.events.get_or_create(&by("reason", format!("{:?}", note.reason))).inc();
-        let Some(report) = &note.report else { return };
+    pub(super) fn event(&self, event: &Event) {
+        self.events.get_or_create(&by("reason", format!("{:?}", event.reason))).inc();
+        let Some(report) = &event.report else { return };
         let phases = [
             ("cordon", report.cordon_seconds),
             ("pods", report.pods_seconds),

@@ -1,4 +1,4 @@
-//! Posts notes as JSON. The URL is a secret, so no error may carry it.
+//! Posts Events as JSON. The URL is a secret, so no error may carry it.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde_json::{Value, json};
 
 use crate::model::time::{Time, seconds};
-use crate::model::{Note, Reason, Report};
+use crate::model::{Event, Reason, Report};
 
 const TIMEOUT: Duration = seconds(5);
 
@@ -30,8 +30,8 @@ impl Webhook {
         Ok(Self { http: client.redirect(reqwest::redirect::Policy::none()).build()?, url, template })
     }
 
-    pub async fn post(&self, instance: &str, node: Option<&str>, note: &Note) -> Result<()> {
-        let fields = fields(instance, node, note);
+    pub async fn post(&self, instance: &str, node: Option<&str>, event: &Event) -> Result<()> {
+        let fields = fields(instance, node, event);
         let body =
             self.template.as_ref().map_or_else(|| Ok(fields.to_string()), |template| render(template, &fields))?;
         let request = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
@@ -42,22 +42,22 @@ impl Webhook {
     }
 }
 
-fn fields(instance: &str, node: Option<&str>, note: &Note) -> Value {
-    let pod = note.pod.as_ref().map(ToString::to_string);
+fn fields(instance: &str, node: Option<&str>, event: &Event) -> Value {
+    let pod = event.pod.as_ref().map(ToString::to_string);
     let about = pod.as_ref().map(|pod| format!("pod {pod}: ")).unwrap_or_default();
-    let text = format!("{} ({instance}): {about}{}", node.unwrap_or("no Node"), note.message);
+    let text = format!("{} ({instance}): {about}{}", node.unwrap_or("no Node"), event.message);
     json!({
         // Slack would otherwise read `<!channel>` in a name as a mention.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "mrkdwn": false,
-        "reason": note.reason,
-        "level": if note.reason.is_warning() { "warning" } else { "info" },
+        "reason": event.reason,
+        "level": if event.reason.is_warning() { "warning" } else { "info" },
         "node": node.unwrap_or_default(),
         "instance": instance,
         "pod": pod.unwrap_or_default(),
-        "message": note.message,
+        "message": event.message,
         "time": Time::now().to_string(),
-        "report": note.report,
+        "report": event.report,
     })
 }
 
@@ -74,7 +74,7 @@ fn render(template: &str, fields: &Value) -> Result<String> {
     Ok(body)
 }
 
-/// Tries a template on a note with a report, and on one without.
+/// Tries a template on an Event with a report, and on one without.
 pub fn try_template(template: &str) -> Result<()> {
     let report = Some(Report {
         causes: [crate::model::notice::Cause::Spot].into(),
@@ -86,8 +86,10 @@ pub fn try_template(template: &str) -> Result<()> {
         pods: Default::default(),
         targets: 1,
     });
-    for note in [Note::new(Reason::DrainStarted, "started"), Note { report, ..Note::new(Reason::Drained, "drained") }] {
-        render(template, &fields("i-0", Some("node"), &note))?;
+    for event in
+        [Event::new(Reason::DrainStarted, "started"), Event { report, ..Event::new(Reason::Drained, "drained") }]
+    {
+        render(template, &fields("i-0", Some("node"), &event))?;
     }
     Ok(())
 }
@@ -100,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_message_stays_text_in_a_template() {
-        let fields = fields("i-0", Some("a"), &Note::new(Reason::Blocked, HOSTILE));
+        let fields = fields("i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
         let body =
             render(r#"{"inside": "{{ node }}: {{ message }}", "whole": {{ message | tojson }}}"#, &fields).unwrap();
         assert_eq!(
@@ -111,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_message_cannot_mention_a_slack_channel() {
-        let fields = fields("i-0", Some("a"), &Note::new(Reason::Blocked, HOSTILE));
+        let fields = fields("i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
         assert!(fields["text"].as_str().unwrap().contains("&lt;!channel&gt;"));
     }
 

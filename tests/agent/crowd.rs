@@ -5,8 +5,8 @@ use lastcall::config::cli::{AgentSettings, Settings};
 use lastcall::model::notice::{Cause, Notice, Source};
 use lastcall::model::time::{Time, millis, seconds};
 use lastcall::model::{
-    Action, Findings, Found, Group, Health, Hook, Instance, Member, Membership, NodeIdentity, Observation, Outcome,
-    Picture, Target,
+    Action, Discovered, DiscoveredTarget, Health, Hook, Instance, Membership, NodeIdentity, Observation, Outcome,
+    Picture, Target, TargetGroup, TargetHealth,
 };
 use lastcall::plan::plan;
 
@@ -14,15 +14,15 @@ const NODES: u32 = 50;
 const GROUPS: usize = 3;
 
 /// The seconds at which each read of the crowd is made. The targets drain for `delay` seconds from the start, and
-/// `survey` changes the whole findings into what is known in a given second.
-fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Vec<u64> {
+/// `discovery` changes the whole findings into what is known in a given second.
+fn reads(delay: u64, discovery: fn(u64, &mut Discovered), earlier_survey: bool) -> Vec<u64> {
     let policy = Config::read(&Settings::default(), &AgentSettings::default(), |_| None).ok().unwrap().policy;
     let (began, mut reads) = (Time::default() + seconds(1_000_000), Vec::new());
     let target = Target { id: "i-0".into(), port: Some(80), ..Target::default() };
-    let found = |index: usize| Found {
-        group: Group(format!("arn:/{index}")),
+    let found = |index: usize| DiscoveredTarget {
+        group: TargetGroup(format!("arn:/{index}")),
         target: target.clone(),
-        turn: None,
+        deregister_at: None,
         delay: Some(seconds(delay)),
         network: false,
     };
@@ -33,25 +33,29 @@ fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Ve
         let mut has_finished = false;
         for half_second in 0..400 {
             let (now, second) = (began + millis(half_second * 500), half_second / 2);
-            let mut findings =
-                Findings { targets: (0..GROUPS).map(found).collect(), unread: Some(0), crowd: NODES, error: None };
+            let mut findings = Discovered {
+                targets: (0..GROUPS).map(found).collect(),
+                unread: Some(0),
+                draining_nodes: NODES,
+                error: None,
+            };
             let is_later_survey = earlier_survey && second > 0;
             if is_later_survey || !earlier_survey {
-                survey(second, &mut findings);
+                discovery(second, &mut findings);
             }
             let asked = began + seconds(is_later_survey.into());
-            if picture.survey != Some((asked, findings.clone())) {
-                picture.observe(Observation::Surveyed(asked, findings), now, 0.0);
+            if picture.discovery != Some((asked, findings.clone())) {
+                picture.observe(Observation::Discovered(asked, findings), now, 0.0);
             }
             let plan = plan(&policy, &picture, now);
-            has_finished = plan.saved.drain.as_ref().is_some_and(|drain| drain.balancers_left.is_some());
+            has_finished = plan.saved.drain.as_ref().is_some_and(|drain| drain.load_balancers_left.is_some());
             picture.remember(plan.saved);
             for action in plan.actions {
                 let outcome = match action {
-                    Action::ReadMembers(_) => {
+                    Action::ReadTargets(_) => {
                         reads.push(second);
-                        let draining = Member { target: target.clone(), health: Health::Draining };
-                        Outcome::Members(Vec::from_iter((second < delay).then_some(draining)))
+                        let draining = TargetHealth { target: target.clone(), health: Health::Draining };
+                        Outcome::Targets(Vec::from_iter((second < delay).then_some(draining)))
                     }
                     Action::ReadMembership => {
                         let state = if second < delay { "Terminating" } else { "Terminating:Wait" };
@@ -76,7 +80,7 @@ fn reads(delay: u64, survey: fn(u64, &mut Findings), earlier_survey: bool) -> Ve
     reads
 }
 
-/// No 5 s may take more than the account's burst of 40, less what the survey may have used.
+/// No 5 s may take more than the account's burst of 40, less what the discovery may have used.
 fn assert_spread(reads: &[u64]) {
     assert!(reads.len() >= NODES as usize * GROUPS);
     assert!(reads.windows(41).all(|run| run[40] - run[0] >= 5), "{reads:?}");
@@ -91,11 +95,11 @@ fn targets_that_auto_scaling_deregistered_together_are_not_read_together() {
 
 #[test]
 fn an_error_of_the_survey_does_not_set_off_every_read() {
-    let survey = |second: u64, findings: &mut Findings| {
+    let discovery = |second: u64, findings: &mut Discovered| {
         findings.unread = Some(100_u64.saturating_sub(second) as usize);
         findings.error = (40..90).contains(&second).then(|| "timed out".into());
     };
-    assert_spread(&reads(5, survey, false));
+    assert_spread(&reads(5, discovery, false));
 }
 
 #[test]

@@ -168,7 +168,7 @@ async fn an_instance_that_joins_twenty_seconds_after_its_notice_is_drained() {
     let _owner = world.agent(&late, &[]).await;
 
     world.completed(&late).await;
-    assert!(world.pods_on(&late, "work")[0].evicted && first.lines("releasing").is_empty());
+    assert!(world.pods_on(&late, "work")[0].evicted && first.lines("no working Node").is_empty());
 }
 
 #[tokio::test]

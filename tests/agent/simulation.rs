@@ -121,7 +121,7 @@ const BROKEN: [(Promise, Planner); 8] = [
             policy,
             picture,
             now,
-            |change| matches!(change, PodChange::Release(_)),
+            |change| matches!(change, PodChange::Detach(_)),
             PodChange::Evict { evacuated: false, budget: None },
         )
     }),
@@ -142,7 +142,7 @@ const BROKEN: [(Promise, Planner); 8] = [
     }),
     (Promise::CrashAnywhere, |policy, picture, now| {
         let mut picture = picture.clone();
-        picture.saved.departures.retain(|departure| departure.since >= picture.since);
+        picture.saved.deregistrations.retain(|deregistration| deregistration.since >= picture.since);
         plan(policy, &picture, now)
     }),
     (Promise::GoodNeighbour, |policy, picture, now| {

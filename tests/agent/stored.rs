@@ -1,6 +1,7 @@
 //! What version 1 stores on a Node opens whole, and a drain goes on from it.
 
-use lastcall::model::{Release, Saved};
+use lastcall::fleet::discovery::state::{DiscoveryState, Request};
+use lastcall::model::{Detachment, Saved};
 
 use crate::support::*;
 
@@ -24,7 +25,38 @@ fn version_1_is_read_and_written_back_unchanged() {
     let stored = state("i-0a", "2031-03-04T10:00:00.123Z");
     assert_eq!(json!(serde_json::from_value::<Saved>(stored.clone()).unwrap()), stored);
     let release = json!({"hash": "abc", "deployment": "web", "deploymentUid": "1", "at": "2031-03-04T10:00:00Z", "had": 2, "held": true, "vouched": true});
-    assert_eq!(json!(serde_json::from_value::<Release>(release.clone()).unwrap()), release);
+    assert_eq!(json!(serde_json::from_value::<Detachment>(release.clone()).unwrap()), release);
+}
+
+#[test]
+fn every_field_of_version_1_keeps_its_spelling() {
+    let at = "2031-03-04T10:00:00Z";
+    let mut stored = state("i-0a", at);
+    for name in ["calledOff", "leftWarmPool", "rebootedFor"] {
+        stored[name] = json!(at);
+    }
+    for name in ["deadline", "podsGone", "balancersLeft", "finished", "withdrawn", "hookHeard", "hookBegan", "hampered"]
+    {
+        stored["drain"][name] = json!(at);
+    }
+    for name in ["hooksCompleted", "tolerating", "fallenBack", "volumes"] {
+        stored["drain"][name] = json!(["a"]);
+    }
+    (stored["wasIncluded"], stored["inConsul"]) = (json!(true), json!(true));
+    (stored["departures"][0]["pod"], stored["departures"][0]["network"]) = (json!("1"), json!(true));
+    assert_eq!(json!(serde_json::from_value::<Saved>(stored.clone()).unwrap()), stored);
+
+    let scope = json!({"vpc": "vpc-1", "named": ["web"]});
+    let request =
+        json!({"posted": at, "scope": scope, "addresses": ["10.0.0.1"], "attached": ["a"], "first_survey": true});
+    assert_eq!(json!(serde_json::from_value::<Request>(request.clone()).unwrap()), request);
+    let row = json!({"g": "web/1", "r": 2, "k": true, "n": true, "d": 30, "e": 3, "m": [["i-0a", {"id": "i-0a"}, at]]});
+    let discovery = json!({
+        "version": 1, "scope": scope, "surveyor": "i-0a", "published": at, "whole": true, "count": 3, "listed": [1, 1],
+        "prefix": "arn:/", "rows": [row], "clients": {"i-0a": {"posted": at, "joined": 0}}, "joinedLately": [at],
+        "readsBooked": at, "turnsBooked": at, "error": "denied",
+    });
+    assert_eq!(json!(serde_json::from_value::<DiscoveryState>(discovery.clone()).unwrap()), discovery);
 }
 
 #[tokio::test]

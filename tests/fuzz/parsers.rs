@@ -3,7 +3,7 @@
 
 #![no_main]
 
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../src"]
 mod agent {
     pub mod model;
@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     let annotations = [names::SURGE, names::MAX_SURGE, names::MIN_AVAILABLE, names::WAIT]
         .map(|name| (name.to_owned(), text.to_owned()));
-    model::Wishes::read(&annotations.into());
+    model::PodAnnotations::read(&annotations.into());
     time::Time::parse(text);
     let _ = serde_json::from_str::<model::Saved>(text);
 });

@@ -26,13 +26,13 @@ impl Known {
 }
 
 #[derive(Default)]
-pub struct Roll {
+pub struct NodeList {
     known: Known,
     has_changed: bool,
     missing_since: BTreeMap<String, Time>,
 }
 
-impl Roll {
+impl NodeList {
     pub fn new(nodes: BTreeSet<String>) -> Self {
         Self { known: Known { nodes, ..Known::default() }, ..Self::default() }
     }

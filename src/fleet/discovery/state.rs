@@ -1,4 +1,4 @@
-//! The survey's state and its decisions: what to read next, how fast, and whose turn it is to deregister.
+//! The discovery's state and its decisions: what to read next, how fast, and whose turn it is to deregister.
 //!
 //! "Read since its notice" is told by a counter, not a clock: a client has the count at which it joined,
 //! and each reading the count at which it was asked for.
@@ -10,18 +10,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Policy;
 use crate::model::time::{Time, backoff, millis, seconds};
-use crate::model::{Findings, Found, Group, Health, Holds, Instance, Listed, Member, Target, is_default};
+use crate::model::{
+    Discovered, DiscoveredTarget, GroupSummary, Health, Instance, Target, TargetGroup, TargetHealth, TargetType,
+    is_default,
+};
 
 pub const VERSION: u32 = 1;
 /// Half of the account's 10 calls a second, and half of its burst of 40.
 const READS: Pace = Pace { spacing: millis(200), burst: 20 };
 /// Just under the account's 4 deregistrations a second, and half of its burst of 20.
-const TURNS: Pace = Pace { spacing: millis(270), burst: 10 };
+const DEREGISTRATIONS: Pace = Pace { spacing: millis(270), burst: 10 };
 /// Keeps the ConfigMap under 1 MiB beside 3,000 groups. Clients past it wait for those ahead.
-const MOST_SEATS: usize = 6000;
+const MOST_TARGETS: usize = 6000;
 const MOST_CLIENTS: usize = 500;
 /// The default deregistration delay: for this long a client goes on reading its groups.
-const CROWD_MEMORY: Duration = seconds(300);
+const DRAINING_MEMORY: Duration = seconds(300);
 /// One read in this many goes to the oldest client, so that newcomers cannot starve it.
 const OLDEST_SHARE: u64 = 5;
 
@@ -38,7 +41,7 @@ impl Pace {
     }
 }
 
-/// Agents share a survey only if they search the same groups.
+/// Agents share a discovery only if they search the same groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     pub vpc: Option<String>,
@@ -55,43 +58,44 @@ impl Scope {
         Self { vpc: instance.vpc.clone(), named: policy.target_groups.clone() }
     }
 
-    pub fn covers(&self, listed: &Listed) -> bool {
+    pub fn covers(&self, listed: &GroupSummary) -> bool {
         if self.named.is_empty() {
-            listed.holds == Holds::Instances && (self.vpc.is_none() || listed.vpc == self.vpc)
+            listed.holds == TargetType::Instances && (self.vpc.is_none() || listed.vpc == self.vpc)
         } else {
-            listed.holds != Holds::Other && self.named.iter().any(|name| is_named(&listed.group, name))
+            listed.holds != TargetType::Other && self.named.iter().any(|name| is_named(&listed.group, name))
         }
     }
 }
 
-pub fn is_named(group: &Group, name: &str) -> bool {
+pub fn is_named(group: &TargetGroup, name: &str) -> bool {
     group.0 == name || group.name().eq_ignore_ascii_case(name)
 }
 
 /// One instance's request to be searched for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Want {
+pub struct Request {
     pub posted: Time,
     pub scope: Scope,
     pub addresses: Vec<String>,
-    pub attached: Vec<Group>,
+    pub attached: Vec<TargetGroup>,
     /// It only wants the groups known; no drain depends on it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub first_survey: bool,
+    #[serde(rename = "first_survey", skip_serializing_if = "is_default")]
+    pub is_first: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Sheet {
+pub struct DiscoveryState {
     pub version: u32,
     pub scope: Scope,
-    pub surveyor: Option<String>,
+    #[serde(rename = "surveyor")]
+    pub leader: Option<String>,
     pub published: Time,
     /// Every group has been read at least once.
     pub whole: bool,
     count: u64,
-    /// The count at the latest listing of target groups, and of classic balancers.
+    /// The count at the latest listing of target groups, and of classic load balancers.
     listed: [u64; 2],
     /// What all target groups' ARNs begin with.
     prefix: String,
@@ -99,7 +103,8 @@ pub struct Sheet {
     clients: BTreeMap<String, Client>,
     joined_lately: Vec<Time>,
     reads_booked: Time,
-    turns_booked: Time,
+    #[serde(rename = "turnsBooked")]
+    deregistrations_booked: Time,
     error: Option<String>,
     #[serde(skip)]
     failures: BTreeMap<Read, (u32, Time)>,
@@ -112,7 +117,7 @@ struct Client {
     posted: Time,
     joined: u64,
     #[serde(skip)]
-    want: Want,
+    request: Request,
 }
 
 /// Field names are short because there may be 3,000 rows.
@@ -133,38 +138,38 @@ struct Row {
     #[serde(rename = "e", skip_serializing_if = "is_default")]
     delay_read: u64,
     #[serde(rename = "m", skip_serializing_if = "Vec::is_empty")]
-    seats: Vec<Seat>,
+    targets: Vec<ClientTarget>,
 }
 
 /// A client's instance, its target, and its turn to deregister unless it is draining.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Seat(String, Target, Option<Time>);
+struct ClientTarget(String, Target, Option<Time>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
     List { classic: bool },
-    Members(Group),
-    Delay(Group),
+    Targets(TargetGroup),
+    Delay(TargetGroup),
 }
 
 pub enum Reading {
-    Listed(Vec<Listed>, u32),
-    Members(Vec<Member>),
+    Listed(Vec<GroupSummary>, u32),
+    Targets(Vec<TargetHealth>),
     Delay(Duration),
     Throttled,
     Failed(String),
 }
 
-impl Sheet {
+impl DiscoveryState {
     pub fn new(scope: Scope) -> Self {
         Self { version: VERSION, scope, ..Self::default() }
     }
 
-    fn group(&self, row: &Row) -> Group {
-        Group(if row.group.contains('/') { format!("{}{}", self.prefix, row.group) } else { row.group.clone() })
+    fn group(&self, row: &Row) -> TargetGroup {
+        TargetGroup(if row.group.contains('/') { format!("{}{}", self.prefix, row.group) } else { row.group.clone() })
     }
 
-    fn row_name<'g>(&self, group: &'g Group) -> &'g str {
+    fn row_name<'g>(&self, group: &'g TargetGroup) -> &'g str {
         if group.is_classic() { &group.0 } else { group.0.strip_prefix(&self.prefix).unwrap_or(&group.0) }
     }
 
@@ -178,22 +183,25 @@ impl Sheet {
         self.rows.iter().filter(|row| row.known).filter_map(|row| row.delay_seconds).max().map(seconds)
     }
 
-    /// Makes the clients those of `wants`, as far as there is room. Returns whether any has joined.
-    pub fn admit(&mut self, wants: &BTreeMap<String, Want>, now: Time) -> bool {
-        self.clients.retain(|instance, client| wants.get(instance).is_some_and(|want| want.posted == client.posted));
-        self.rows.iter_mut().for_each(|row| row.seats.retain(|seat| self.clients.contains_key(&seat.0)));
-        self.joined_lately.retain(|joined| now < *joined + CROWD_MEMORY);
-        let room = (MOST_SEATS / self.rows.iter().filter(|row| row.known).count().max(1)).clamp(1, MOST_CLIENTS);
-        let mut queue: Vec<_> = wants.iter().filter(|(_, want)| want.scope == self.scope).collect();
-        queue.sort_by_key(|(instance, want)| (self.surveyor.as_ref() != Some(*instance), want.posted));
+    /// Makes the clients those of `requests`, as far as there is room. Returns whether any has joined.
+    pub fn admit(&mut self, requests: &BTreeMap<String, Request>, now: Time) -> bool {
+        self.clients
+            .retain(|instance, client| requests.get(instance).is_some_and(|request| request.posted == client.posted));
+        self.rows.iter_mut().for_each(|row| row.targets.retain(|target| self.clients.contains_key(&target.0)));
+        self.joined_lately.retain(|joined| now < *joined + DRAINING_MEMORY);
+        let room = (MOST_TARGETS / self.rows.iter().filter(|row| row.known).count().max(1)).clamp(1, MOST_CLIENTS);
+        let mut queue: Vec<_> = requests.iter().filter(|(_, request)| request.scope == self.scope).collect();
+        queue.sort_by_key(|(instance, request)| (self.leader.as_ref() != Some(*instance), request.posted));
         let before = self.clients.len();
-        for (instance, want) in queue {
+        for (instance, request) in queue {
             if let Some(client) = self.clients.get_mut(instance) {
-                client.want = want.clone();
-            } else if self.clients.len() < room || self.surveyor.as_ref() == Some(instance) {
-                self.clients
-                    .insert(instance.clone(), Client { posted: want.posted, joined: self.count, want: want.clone() });
-                if !want.first_survey && self.joined_lately.len() < MOST_CLIENTS {
+                client.request = request.clone();
+            } else if self.clients.len() < room || self.leader.as_ref() == Some(instance) {
+                self.clients.insert(
+                    instance.clone(),
+                    Client { posted: request.posted, joined: self.count, request: request.clone() },
+                );
+                if !request.is_first && self.joined_lately.len() < MOST_CLIENTS {
                     self.joined_lately.push(now);
                 }
             }
@@ -223,13 +231,17 @@ impl Sheet {
     /// The groups that some client is likely to be in and has not had read, and then their delays.
     fn known_reads(&self) -> impl Iterator<Item = Read> {
         let newest = self.clients.values().map(|client| client.joined).max();
-        let attached: BTreeSet<&str> =
-            self.clients.values().flat_map(|client| &client.want.attached).map(|group| self.row_name(group)).collect();
+        let attached: BTreeSet<&str> = self
+            .clients
+            .values()
+            .flat_map(|client| &client.request.attached)
+            .map(|group| self.row_name(group))
+            .collect();
         let is_attached = |row: &Row| attached.contains(row.group.as_str());
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| Some(row.read) <= newest && (row.known || is_attached(row))).collect();
         rows.sort_by_key(|row| (!is_attached(row), row.read));
-        rows.into_iter().map(|row| Read::Members(self.group(row))).chain(self.delay_reads(newest))
+        rows.into_iter().map(|row| Read::Targets(self.group(row))).chain(self.delay_reads(newest))
     }
 
     /// Everything else that some client lacks. What was read longest ago is what the oldest client lacks.
@@ -242,7 +254,7 @@ impl Sheet {
             self.clients.values().map(|client| client.joined).filter(|joined| *joined >= stalest).min().or(newest);
         let lists = [false, true].into_iter().filter(move |classic| Some(self.listed[usize::from(*classic)]) <= oldest);
 
-        let members = rows.into_iter().map(|row| Read::Members(self.group(row)));
+        let members = rows.into_iter().map(|row| Read::Targets(self.group(row)));
         lists.map(|classic| Read::List { classic }).chain(self.delay_reads(oldest)).chain(members)
     }
 
@@ -254,14 +266,15 @@ impl Sheet {
 
     /// The clients in this group that have not had its delay read, and when each joined.
     fn lacking_delay<'s>(&'s self, row: &'s Row) -> impl Iterator<Item = (&'s str, u64)> {
-        let clients = row.seats.iter().filter_map(|seat| Some((seat.0.as_str(), self.clients.get(&seat.0)?.joined)));
+        let clients =
+            row.targets.iter().filter_map(|target| Some((target.0.as_str(), self.clients.get(&target.0)?.joined)));
         clients.filter(|(_, joined)| row.delay_read <= *joined)
     }
 
     /// Takes in a read's result, and returns whether it is news to a client. `cluster` holds its nodes' instances, if known.
     pub fn record(&mut self, read: Read, reading: Reading, cluster: &BTreeSet<String>, now: Time, chance: f64) -> bool {
         let position = match &read {
-            Read::Members(group) | Read::Delay(group) => {
+            Read::Targets(group) | Read::Delay(group) => {
                 self.rows.iter().position(|row| row.group == self.row_name(group))
             }
             Read::List { .. } => None,
@@ -290,7 +303,7 @@ impl Sheet {
                 self.relist(*classic, &listed);
                 false
             }
-            (_, Reading::Members(members), Some(index)) => self.seat(index, &members, cluster, now),
+            (_, Reading::Targets(members), Some(index)) => self.record_targets(index, &members, cluster, now),
             _ => false,
         };
         self.failures.remove(&read);
@@ -300,7 +313,7 @@ impl Sheet {
         is_news
     }
 
-    fn relist(&mut self, classic: bool, listed: &[Listed]) {
+    fn relist(&mut self, classic: bool, listed: &[GroupSummary]) {
         if let Some(end) =
             listed.iter().filter(|_| !classic).find_map(|first| Some(&first.group.0[..=first.group.0.find('/')?]))
         {
@@ -315,38 +328,46 @@ impl Sheet {
         });
         self.rows = rows.chain(others).collect();
         self.listed[usize::from(classic)] = self.count;
-        let groups: BTreeSet<&Group> = listed.iter().map(|listed| &listed.group).collect();
+        let groups: BTreeSet<&TargetGroup> = listed.iter().map(|listed| &listed.group).collect();
         self.failures.retain(
-            |read, _| !matches!(read, Read::Members(group) if group.is_classic() == classic && !groups.contains(group)),
+            |read, _| !matches!(read, Read::Targets(group) if group.is_classic() == classic && !groups.contains(group)),
         );
     }
 
-    fn seat(&mut self, index: usize, members: &[Member], cluster: &BTreeSet<String>, now: Time) -> bool {
+    fn record_targets(
+        &mut self,
+        index: usize,
+        members: &[TargetHealth],
+        cluster: &BTreeSet<String>,
+        now: Time,
+    ) -> bool {
         let row = &mut self.rows[index];
-        let before = row.seats.len();
+        let before = row.targets.len();
         row.read = self.count;
         row.known =
             row.known && !members.is_empty() || members.iter().any(|member| cluster.contains(&member.target.id));
         for (instance, client) in &self.clients {
-            let mut turn = None;
+            let mut deregister_at = None;
             for member in members
                 .iter()
-                .filter(|member| member.target.id == *instance || client.want.addresses.contains(&member.target.id))
+                .filter(|member| member.target.id == *instance || client.request.addresses.contains(&member.target.id))
             {
                 row.known = true;
-                if !client.want.first_survey && !row.seats.iter().any(|seat| seat.1 == member.target) {
+                if !client.request.is_first && !row.targets.iter().any(|target| target.1 == member.target) {
                     let is_registered = member.health != Health::Draining;
-                    let turn =
-                        is_registered.then(|| *turn.get_or_insert_with(|| TURNS.book(&mut self.turns_booked, now)));
-                    row.seats.push(Seat(instance.clone(), member.target.clone(), turn));
+                    let deregister_at = is_registered.then(|| {
+                        *deregister_at
+                            .get_or_insert_with(|| DEREGISTRATIONS.book(&mut self.deregistrations_booked, now))
+                    });
+                    row.targets.push(ClientTarget(instance.clone(), member.target.clone(), deregister_at));
                 }
             }
         }
-        row.seats.len() > before
+        row.targets.len() > before
     }
 
-    /// `None` until the instance has been admitted with the want that it posted then.
-    pub fn findings(&self, instance: &str, posted: Time) -> Option<Findings> {
+    /// `None` until the instance has been admitted with the request that it posted then.
+    pub fn findings(&self, instance: &str, posted: Time) -> Option<Discovered> {
         let joined = self.clients.get(instance).filter(|client| client.posted == posted)?.joined;
         let unread = self
             .rows
@@ -355,16 +376,18 @@ impl Sheet {
             .count();
         let is_listed = self.listed.iter().all(|listed| *listed > joined);
         let targets = self.rows.iter().flat_map(|row| {
-            row.seats.iter().filter(|seat| seat.0 == instance).map(move |Seat(_, target, turn)| Found {
-                group: self.group(row),
-                target: target.clone(),
-                turn: *turn,
-                delay: row.delay_seconds.map(seconds),
-                network: row.network,
-            })
+            row.targets.iter().filter(|target| target.0 == instance).map(
+                move |ClientTarget(_, target, deregister_at)| DiscoveredTarget {
+                    group: self.group(row),
+                    target: target.clone(),
+                    deregister_at: *deregister_at,
+                    delay: row.delay_seconds.map(seconds),
+                    network: row.network,
+                },
+            )
         });
-        let (targets, crowd) = (targets.collect(), self.joined_lately.len() as u32);
-        Some(Findings { targets, unread: is_listed.then_some(unread), crowd, error: self.error.clone() })
+        let (targets, draining_nodes) = (targets.collect(), self.joined_lately.len() as u32);
+        Some(Discovered { targets, unread: is_listed.then_some(unread), draining_nodes, error: self.error.clone() })
     }
 
     /// The clients that have all their answers.

@@ -33,7 +33,7 @@ pub enum Verdict {
         heartbeat: bool,
     },
     /// Nobody else will deregister it and complete its hook.
-    Release,
+    CompleteHook,
     Discard(&'static str),
 }
 
@@ -44,7 +44,7 @@ pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdic
         let is_dead = is_hook && node.not_ready_since.is_some_and(|since| now >= since + LONG_DEAD);
         return match found.held {
             None if is_dead => Verdict::AskIfHeld,
-            Some(true) if is_dead => Verdict::Release,
+            Some(true) if is_dead => Verdict::CompleteHook,
             _ => Verdict::Deliver(node.name.clone()),
         };
     }
@@ -58,7 +58,7 @@ pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdic
         (true, Some(true), _, None) => Verdict::AskIfOfCluster,
         (_, _, _, of_cluster) if now < joins_by => Verdict::Wait { heartbeat: of_cluster == Some(true) },
         (true, Some(true), Some(searched), _) if searched < joins_by => Verdict::Search,
-        (true, Some(true), _, Some(true)) => Verdict::Release,
+        (true, Some(true), _, Some(true)) => Verdict::CompleteHook,
         (true, Some(true), ..) => Verdict::Discard("its Auto Scaling group is not known to be this cluster's"),
         _ => Verdict::Discard("it has no Node in this cluster"),
     }
@@ -75,22 +75,22 @@ mod tests {
     }
 
     #[test]
-    fn release_needs_a_search_made_after_the_wait() {
+    fn completing_a_hook_needs_a_search_made_after_the_wait() {
         let late = Time::default() + JOIN_WAIT;
         let mut found = Known { node: None, searched: Some(Time::default()), held: Some(true), of_cluster: Some(true) };
         assert_eq!(triage(&hook(), false, &found, Time::default()), Verdict::Wait { heartbeat: true });
         assert_eq!(triage(&hook(), false, &found, late), Verdict::Search);
         found.searched = Some(late);
-        assert_eq!(triage(&hook(), false, &found, late), Verdict::Release);
+        assert_eq!(triage(&hook(), false, &found, late), Verdict::CompleteHook);
         found.of_cluster = Some(false);
         assert!(matches!(triage(&hook(), false, &found, late), Verdict::Discard(_)));
     }
 
     #[test]
-    fn a_node_that_has_only_just_failed_is_not_released() {
+    fn a_node_that_has_only_just_failed_keeps_its_hook() {
         let node = Node { name: "a".into(), not_ready_since: Some(Time::default()), ..Node::default() };
         let found = Known { node: Some(node), held: Some(true), ..Known::default() };
         assert_eq!(triage(&hook(), false, &found, Time::default() + seconds(60)), Verdict::Deliver("a".into()));
-        assert_eq!(triage(&hook(), false, &found, Time::default() + LONG_DEAD), Verdict::Release);
+        assert_eq!(triage(&hook(), false, &found, Time::default() + LONG_DEAD), Verdict::CompleteHook);
     }
 }

@@ -214,7 +214,7 @@ impl Cluster {
         of_pods.chain(of_volumes).chain(self.room).filter(|at| *at > now).min()
     }
 
-    /// A budget that matches only released pods allows nothing.
+    /// A budget that matches only detached pods allows nothing.
     fn allowed(&self, app: usize) -> u32 {
         let spec = &self.apps[app];
         let is_owned = spec.kind == AppKind::BarePod
@@ -281,11 +281,11 @@ impl Cluster {
         let pod = self.edit(index);
         pod.mark = if let PodChange::Mark(expiry) = change { Some(*expiry) } else { None };
         match change {
-            PodChange::Release(release) => {
-                (pod.release, pod.detached, pod.controller) = (Some(release.clone()), true, None)
+            PodChange::Detach(detachment) => {
+                (pod.detachment, pod.detached, pod.controller) = (Some(detachment.clone()), true, None)
             }
-            PodChange::Restore(_) => (pod.detached, pod.controller) = (false, controller),
-            PodChange::Tidy(_) => pod.release = None,
+            PodChange::Reattach(_) => (pod.detached, pod.controller) = (false, controller),
+            PodChange::ClearDetachment(_) => pod.detachment = None,
             _ => {}
         }
         Outcome::Written(self.version)

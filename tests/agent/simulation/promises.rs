@@ -13,7 +13,7 @@ use super::scenario::{AppKind, Exposure, Fault, Service, Warning};
 const SKEW: u64 = 2000;
 /// How long a crowd may spread its confirmations over, twice.
 const CROWD_LAG: u64 = 25_000;
-/// How long an application balancer may still send to a deregistered pod.
+/// How long an application load balancer may still send to a deregistered pod.
 const BALANCER_LAG: u64 = 15_000;
 const WATCH_LAG: u64 = 200;
 const MOST_PLANS: u32 = 20_000;
@@ -138,12 +138,12 @@ impl Judge {
                 GoodNeighbour,
                 "deregistered {targets:?}"
             ),
-            Action::ReadMembers(group)
+            Action::ReadTargets(group)
                 if app_of(group).is_none() && world.scenario.crowded && world.scenario.faults.is_empty() =>
             {
                 let is_confirming = out_of_balancers(world, node).is_some() && world.instances[node].surveys == 1;
                 require!(
-                    !is_confirming || now >= world.instances[node].surveyed,
+                    !is_confirming || now >= world.instances[node].discovered,
                     GoodNeighbour,
                     "node {node} confirmed at {now}, beside a crowd's survey"
                 );
@@ -271,7 +271,7 @@ impl Judge {
                     .free_since
                     .get(&node)
                     .zip(out_of_balancers(world, node))
-                    .map(|(free, out)| out.max(*free).max(begins).max(settled).max(instance.surveyed));
+                    .map(|(free, out)| out.max(*free).max(begins).max(settled).max(instance.discovered));
                 require!(
                     !is_calm
                         || due.is_none_or(|due| now <= due + if world.scenario.crowded { CROWD_LAG } else { 1000 }),
@@ -337,7 +337,7 @@ impl Judge {
                 "node {node} was left as {facts:?}"
             );
             require!(
-                world.cluster.on(node).all(|pod| pod.facts.release.is_none() && pod.facts.mark.is_none()),
+                world.cluster.on(node).all(|pod| pod.facts.detachment.is_none() && pod.facts.mark.is_none()),
                 CrashAnywhere,
                 "node {node} kept a released or marked pod"
             );

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use lastcall::model::time::millis;
 use lastcall::model::{
-    Action, CatalogCall, CatalogChange, Entry, EntryId, Group, Health, Holds, Listed, Listing, Member, Outcome, Target,
+    Action, ConsulCall, ConsulChange, ConsulListing, GroupSummary, Health, Outcome, ServiceInstance, ServiceInstanceId,
+    Target, TargetGroup, TargetHealth, TargetType,
 };
 
 use super::cluster::{Cluster, Running, time};
@@ -20,12 +21,12 @@ pub struct Routes {
     registered_again: BTreeMap<String, u64>,
 }
 
-pub fn group_of(app: usize) -> Group {
-    Group(format!("arn:/{GROUP_PREFIX}{app}"))
+pub fn group_of(app: usize) -> TargetGroup {
+    TargetGroup(format!("arn:/{GROUP_PREFIX}{app}"))
 }
 
 /// The app whose pods the group holds, if it is such a group.
-pub fn app_of(group: &Group) -> Option<usize> {
+pub fn app_of(group: &TargetGroup) -> Option<usize> {
     group.name().strip_prefix(GROUP_PREFIX)?.parse().ok()
 }
 
@@ -35,28 +36,28 @@ pub fn moves(action: &Action) -> Vec<(&str, bool)> {
         Action::Deregister(group, targets) | Action::Register(group, targets) if app_of(group).is_some() => {
             targets.iter().map(|target| (target.id.as_str(), matches!(action, Action::Deregister(..)))).collect()
         }
-        Action::Catalog(CatalogCall::Write(changes)) => changes.iter().filter_map(catalog_move).collect(),
+        Action::Consul(ConsulCall::Write(changes)) => changes.iter().filter_map(catalog_move).collect(),
         _ => Vec::new(),
     }
 }
 
-fn catalog_move(change: &CatalogChange) -> Option<(&str, bool)> {
+fn catalog_move(change: &ConsulChange) -> Option<(&str, bool)> {
     match change {
-        CatalogChange::Fail(entry) => Some((&entry.pod_name, true)),
-        CatalogChange::Unfail(entry) => Some((&entry.pod_name, false)),
-        CatalogChange::Remove(_) | CatalogChange::RemoveNode { .. } => None,
+        ConsulChange::Fail(entry) => Some((&entry.pod_name, true)),
+        ConsulChange::Unfail(entry) => Some((&entry.pod_name, false)),
+        ConsulChange::Remove(_) | ConsulChange::RemoveNode { .. } => None,
     }
 }
 
-fn entry(pod: &Running) -> Entry {
+fn entry(pod: &Running) -> ServiceInstance {
     let id = &pod.facts.id;
-    Entry {
-        id: EntryId { id: format!("{}-service", id.name), ..EntryId::default() },
+    ServiceInstance {
+        id: ServiceInstanceId { id: format!("{}-service", id.name), ..ServiceInstanceId::default() },
         service: pod.app.to_string(),
         pod_namespace: id.namespace.clone(),
         pod_name: id.name.clone(),
         pod_uid: Some(id.uid.clone()),
-        ..Entry::default()
+        ..ServiceInstance::default()
     }
 }
 
@@ -88,15 +89,15 @@ impl Routes {
         }
         Some(match action {
             Action::Deregister(group, _) | Action::Register(group, _) => app_of(group).map(|_| Outcome::Done)?,
-            Action::ReadMembers(group) => Outcome::Members(self.members(cluster, app_of(group)?, now)),
-            Action::ReadGroup(group) => Outcome::Group(Some(Listed {
+            Action::ReadTargets(group) => Outcome::Targets(self.members(cluster, app_of(group)?, now)),
+            Action::ReadGroup(group) => Outcome::GroupSummary(Some(GroupSummary {
                 group: group.clone(),
                 vpc: None,
-                holds: Holds::Addresses,
+                holds: TargetType::Addresses,
                 network: false,
             })),
-            Action::Catalog(CatalogCall::Write(_)) => Outcome::Done,
-            Action::Catalog(CatalogCall::Read { checks, .. }) => Outcome::Catalog(self.listing(cluster, node, *checks)),
+            Action::Consul(ConsulCall::Write(_)) => Outcome::Done,
+            Action::Consul(ConsulCall::Read { checks, .. }) => Outcome::Consul(self.listing(cluster, node, *checks)),
             Action::ReadPassing(_) => {
                 let passing = in_consul(cluster).filter(|pod| self.serves(cluster, pod, now));
                 Outcome::Passing(passing.map(|pod| entry(pod).id.id).collect())
@@ -105,22 +106,26 @@ impl Routes {
         })
     }
 
-    fn members(&self, cluster: &Cluster, app: usize, now: u64) -> Vec<Member> {
+    fn members(&self, cluster: &Cluster, app: usize, now: u64) -> Vec<TargetHealth> {
         let member = |pod: &Running| {
             let health = match self.serves(cluster, pod, now) {
                 true => Health::Serving,
                 false if pod.facts.is_running() && !self.out_since.contains_key(&pod.facts.id.uid) => Health::Unready,
                 false => Health::Draining,
             };
-            Member { target: Target { id: pod.facts.id.uid.clone(), port: Some(80), ..Target::default() }, health }
+            TargetHealth {
+                target: Target { id: pod.facts.id.uid.clone(), port: Some(80), ..Target::default() },
+                health,
+            }
         };
         cluster.pods.iter().filter(|pod| pod.app == app && pod.facts.ready_since.is_some()).map(member).collect()
     }
 
-    fn listing(&self, cluster: &Cluster, node: usize, checks: bool) -> Listing {
-        let entries: Vec<Entry> = in_consul(cluster).filter(|pod| pod.node == Some(node)).map(entry).collect();
+    fn listing(&self, cluster: &Cluster, node: usize, checks: bool) -> ConsulListing {
+        let entries: Vec<ServiceInstance> =
+            in_consul(cluster).filter(|pod| pod.node == Some(node)).map(entry).collect();
         let critical = entries.iter().filter(|entry| self.out_since.contains_key(&entry.pod_name));
         let critical = checks.then(|| critical.map(|entry| entry.id.clone()).collect());
-        Listing { entries, critical, ..Listing::default() }
+        ConsulListing { entries, critical, ..ConsulListing::default() }
     }
 }

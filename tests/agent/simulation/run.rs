@@ -8,8 +8,8 @@ use lastcall::model::Policy;
 use lastcall::model::notice::metadata::Topic;
 use lastcall::model::time::{Time, millis};
 use lastcall::model::{
-    Action, Findings, Found, Group, Health, Hook, Instance, Member, Membership, NodeIdentity, Object, Observation,
-    Outcome, Picture, Query, Target, View,
+    Action, Discovered, DiscoveredTarget, Health, Hook, Instance, Membership, NodeIdentity, Object, Observation,
+    Outcome, Picture, Query, Target, TargetGroup, TargetHealth, View,
 };
 use lastcall::plan::Plan;
 
@@ -28,7 +28,7 @@ pub const CONSUL_BUFFER: u64 = 5000;
 const END: u64 = 600_000;
 
 #[derive(Debug)]
-enum Event {
+enum Happening {
     Warn(Warning),
     Withdraw,
     Reclaim,
@@ -37,7 +37,7 @@ enum Event {
     Wake,
     /// These belong to one run of the agent, and die with it.
     Call(u32, Box<Action>),
-    Survey(u32, Time),
+    Discovery(u32, Time),
     Deliver(u32, Observation),
 }
 
@@ -48,9 +48,9 @@ pub struct Ec2 {
     pub heartbeat: u64,
     pub completed: Option<u64>,
     pub reclaimed: Option<u64>,
-    pub surveyed: u64,
+    pub discovered: u64,
     pub surveys: u32,
-    /// When it was deregistered, by balancer and port.
+    /// When it was deregistered, by load balancer and port.
     pub deregistered: BTreeMap<(usize, i32), u64>,
 }
 
@@ -60,7 +60,7 @@ struct Agent {
     picture: Option<Picture>,
     /// What each watch was last sent, and when that arrives.
     watches: BTreeMap<Query, (Option<BTreeMap<String, Object>>, u64)>,
-    survey: Option<Time>,
+    discovery: Option<Time>,
     wake: Option<u64>,
 }
 
@@ -72,7 +72,7 @@ pub struct World<'s> {
     pub routes: Routes,
     agents: Vec<Agent>,
     /// By time and order of arrival, each with its node.
-    events: BTreeMap<(u64, u64), (usize, Event)>,
+    events: BTreeMap<(u64, u64), (usize, Happening)>,
     scheduled: u64,
     random: fastrand::Rng,
 }
@@ -98,7 +98,12 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
             if trace
                 && matches!(
                     event,
-                    Event::Warn(_) | Event::Withdraw | Event::Reclaim | Event::Crash | Event::Start | Event::Call(..)
+                    Happening::Warn(_)
+                        | Happening::Withdraw
+                        | Happening::Reclaim
+                        | Happening::Crash
+                        | Happening::Start
+                        | Happening::Call(..)
                 )
             {
                 println!("{now:6} node {node}: {:.400}", format!("{event:?}"));
@@ -131,15 +136,15 @@ impl<'s> World<'s> {
             scheduled: 0,
             random: fastrand::Rng::with_seed(!scenario.seed),
         };
-        (0..scenario.nodes).for_each(|node| world.at(0, node, Event::Start));
-        scenario.notices.iter().for_each(|(node, at, warning)| world.at(*at, *node, Event::Warn(*warning)));
+        (0..scenario.nodes).for_each(|node| world.at(0, node, Happening::Start));
+        scenario.notices.iter().for_each(|(node, at, warning)| world.at(*at, *node, Happening::Warn(*warning)));
         for fault in &scenario.faults {
             match *fault {
-                Fault::Crash { node, at, down } => [(at, Event::Crash), (at + down, Event::Start)]
+                Fault::Crash { node, at, down } => [(at, Happening::Crash), (at + down, Happening::Start)]
                     .into_iter()
                     .for_each(|(at, event)| world.at(at, node, event)),
                 Fault::Outage { from, until, .. } => {
-                    [from, until].into_iter().for_each(|at| world.at(at, 0, Event::Wake))
+                    [from, until].into_iter().for_each(|at| world.at(at, 0, Happening::Wake))
                 }
                 _ => {}
             }
@@ -147,7 +152,7 @@ impl<'s> World<'s> {
         world
     }
 
-    fn at(&mut self, at: u64, node: usize, event: Event) {
+    fn at(&mut self, at: u64, node: usize, event: Happening) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), (node, event));
     }
@@ -167,42 +172,42 @@ impl<'s> World<'s> {
     }
 
     fn deliver(&mut self, at: u64, node: usize, observation: Observation) {
-        self.at(at, node, Event::Deliver(self.agents[node].run, observation));
+        self.at(at, node, Happening::Deliver(self.agents[node].run, observation));
     }
 
     /// Returns whether the node's agent has cause to plan.
-    fn handle(&mut self, node: usize, event: Event, judge: &mut Judge) -> Result<bool, Breach> {
+    fn handle(&mut self, node: usize, event: Happening, judge: &mut Judge) -> Result<bool, Breach> {
         let (now, clock, run) = (self.now, time(self.now + self.skew(node)), self.agents[node].run);
         match event {
-            Event::Warn(Warning::ScaleIn { hook_after }) => {
+            Happening::Warn(Warning::ScaleIn { hook_after }) => {
                 (self.instances[node].scaled_in, self.instances[node].hook_begins) = (Some(now), Some(now + hook_after))
             }
-            Event::Warn(Warning::Spot) => {
+            Happening::Warn(Warning::Spot) => {
                 self.instances[node].reclaimed = Some(now + SPOT_NOTICE);
-                self.at(now + SPOT_NOTICE, node, Event::Reclaim);
+                self.at(now + SPOT_NOTICE, node, Happening::Reclaim);
             }
-            Event::Warn(Warning::Request { withdrawn_after }) => {
+            Happening::Warn(Warning::Request { withdrawn_after }) => {
                 self.cluster.edit_node(node).drain_requested = true;
-                self.at(now + withdrawn_after, node, Event::Withdraw);
+                self.at(now + withdrawn_after, node, Happening::Withdraw);
             }
-            Event::Withdraw => self.cluster.edit_node(node).drain_requested = false,
-            Event::Crash | Event::Reclaim => {
-                self.cluster.machines[node].alive &= matches!(event, Event::Crash);
+            Happening::Withdraw => self.cluster.edit_node(node).drain_requested = false,
+            Happening::Crash | Happening::Reclaim => {
+                self.cluster.machines[node].alive &= matches!(event, Happening::Crash);
                 self.agents[node] = Agent { run: run + 1, ..Agent::default() };
             }
-            Event::Start if self.cluster.machines[node].alive && self.agents[node].picture.is_none() => {
+            Happening::Start if self.cluster.machines[node].alive && self.agents[node].picture.is_none() => {
                 let instance = Instance { id: format!("i-{node}"), ..Instance::default() };
                 self.agents[node].picture =
                     Some(Picture::new(instance, NodeIdentity::Named(node.to_string()), clock, self.random.f64()));
             }
-            Event::Wake => return Ok(self.agents[node].wake.take_if(|wake| *wake <= now).is_some()),
+            Happening::Wake => return Ok(self.agents[node].wake.take_if(|wake| *wake <= now).is_some()),
             // A call that has been sent takes effect even if its agent has died.
-            Event::Call(of_run, action) => return self.call(node, of_run, action, judge).map(|()| false),
-            Event::Survey(of_run, asked) if of_run == run => {
-                self.survey(node, asked);
+            Happening::Call(of_run, action) => return self.call(node, of_run, action, judge).map(|()| false),
+            Happening::Discovery(of_run, asked) if of_run == run => {
+                self.discovery(node, asked);
                 return Ok(false);
             }
-            Event::Deliver(of_run, observation) if of_run == run => {
+            Happening::Deliver(of_run, observation) if of_run == run => {
                 let chance = self.random.f64();
                 self.agents[node]
                     .picture
@@ -210,7 +215,7 @@ impl<'s> World<'s> {
                     .for_each(|picture| picture.observe(observation.clone(), clock, chance));
                 return Ok(true);
             }
-            Event::Start | Event::Survey(..) | Event::Deliver(..) => return Ok(false),
+            Happening::Start | Happening::Discovery(..) | Happening::Deliver(..) => return Ok(false),
         }
         let instance = &self.instances[node];
         let spot = instance
@@ -236,22 +241,22 @@ impl<'s> World<'s> {
             agent.watches.entry(query).or_default();
         }
         plan.actions.iter().for_each(|action| picture.begin(action, clock));
-        let (run, asked) = (agent.run, plan.survey.map(|request| request.asked));
-        let survey = asked.filter(|_| agent.survey != asked);
+        let (run, asked) = (agent.run, plan.discovery.map(|request| request.asked));
+        let discovery = asked.filter(|_| agent.discovery != asked);
         let wake = plan.wake.map(|wake| self.now + wake.since(clock).as_millis() as u64 + 1);
         let new_wake = wake.filter(|_| wake != agent.wake);
-        (agent.survey, agent.wake) = (asked, wake);
+        (agent.discovery, agent.wake) = (asked, wake);
 
         let events = plan
             .actions
             .into_iter()
-            .map(|action| Event::Call(run, Box::new(action)))
-            .chain(survey.map(|asked| Event::Survey(run, asked)));
+            .map(|action| Happening::Call(run, Box::new(action)))
+            .chain(discovery.map(|asked| Happening::Discovery(run, asked)));
         for event in events {
             let at = self.soon();
             self.at(at, node, event);
         }
-        new_wake.into_iter().for_each(|at| self.at(at, node, Event::Wake));
+        new_wake.into_iter().for_each(|at| self.at(at, node, Happening::Wake));
     }
 
     /// Each watch shows the cluster's states in order, but late.
@@ -282,43 +287,46 @@ impl<'s> World<'s> {
         }
     }
 
-    fn survey(&mut self, node: usize, asked: Time) {
+    fn discovery(&mut self, node: usize, asked: Time) {
         if self.scenario.is_down(Service::Balancers, self.now) {
-            return self.at(self.now + 500, node, Event::Survey(self.agents[node].run, asked));
+            return self.at(self.now + 500, node, Happening::Discovery(self.agents[node].run, asked));
         }
         let found = |(balancer, delay): (usize, &u64)| {
-            let (group, delay) = (Group(format!("arn:/{balancer}")), Some(millis(*delay)));
+            let (group, delay) = (TargetGroup(format!("arn:/{balancer}")), Some(millis(*delay)));
             let own = self.members(balancer).into_iter().filter(|member| member.target.id == format!("i-{node}"));
-            own.map(move |Member { target, health }| Found {
+            own.map(move |TargetHealth { target, health }| DiscoveredTarget {
                 group: group.clone(),
                 target,
-                turn: (health != Health::Draining).then(|| time(0)),
+                deregister_at: (health != Health::Draining).then(|| time(0)),
                 delay,
                 network: false,
             })
         };
-        let findings = Findings {
+        let findings = Discovered {
             targets: self.scenario.balancers.iter().enumerate().flat_map(found).collect(),
             unread: Some(0),
-            crowd: if self.scenario.crowded { 40 } else { 1 },
+            draining_nodes: if self.scenario.crowded { 40 } else { 1 },
             error: None,
         };
         // The known groups come first, and the rest of the pass may outlast their delays.
         let known = self.now + self.random.u64(50..1500);
-        self.deliver(known, node, Observation::Surveyed(asked, Findings { unread: Some(1), ..findings.clone() }));
-        self.instances[node].surveyed = known + self.random.u64(0..2) * self.random.u64(0..20_000);
+        self.deliver(known, node, Observation::Discovered(asked, Discovered { unread: Some(1), ..findings.clone() }));
+        self.instances[node].discovered = known + self.random.u64(0..2) * self.random.u64(0..20_000);
         self.instances[node].surveys += 1;
-        self.deliver(self.instances[node].surveyed, node, Observation::Surveyed(asked, findings));
+        self.deliver(self.instances[node].discovered, node, Observation::Discovered(asked, findings));
     }
 
-    fn members(&self, balancer: usize) -> Vec<Member> {
+    fn members(&self, balancer: usize) -> Vec<TargetHealth> {
         let member = |(node, port): (usize, i32)| {
             let health = match self.instances[node].deregistered.get(&(balancer, port)) {
                 Some(at) if self.now >= at + self.scenario.balancers[balancer] => return None,
                 Some(_) => Health::Draining,
                 None => Health::Serving,
             };
-            Some(Member { target: Target { id: format!("i-{node}"), port: Some(port), ..Target::default() }, health })
+            Some(TargetHealth {
+                target: Target { id: format!("i-{node}"), port: Some(port), ..Target::default() },
+                health,
+            })
         };
         (0..self.instances.len()).flat_map(|node| PORTS.map(|port| (node, port))).filter_map(member).collect()
     }
@@ -330,10 +338,10 @@ impl<'s> World<'s> {
             | Action::ReadAttached(_)
             | Action::Heartbeat(_)
             | Action::Complete(_) => Service::AutoScaling,
-            Action::ReadGroup(_) | Action::ReadMembers(_) | Action::Deregister(..) | Action::Register(..) => {
+            Action::ReadGroup(_) | Action::ReadTargets(_) | Action::Deregister(..) | Action::Register(..) => {
                 Service::Balancers
             }
-            Action::Catalog(_) | Action::ReadPassing(_) => Service::Consul,
+            Action::Consul(_) | Action::ReadPassing(_) => Service::Consul,
             _ => Service::Kubernetes,
         };
         let percent = self
@@ -353,8 +361,8 @@ impl<'s> World<'s> {
             (arrives, result) = (self.now + 5000, Err("timed out".to_owned()));
         }
         // Telling never fails a drain.
-        let result = if matches!(*action, Action::Tell(_)) { Ok(Outcome::Done) } else { result };
-        self.at(arrives, node, Event::Deliver(run, Observation::Answered(action, result)));
+        let result = if matches!(*action, Action::Report(_)) { Ok(Outcome::Done) } else { result };
+        self.at(arrives, node, Happening::Deliver(run, Observation::Answered(action, result)));
         Ok(())
     }
 
@@ -368,7 +376,7 @@ impl<'s> World<'s> {
             return outcome;
         }
         let instance = &mut self.instances[node];
-        let slot = |group: &Group, target: &Target| (group.name().parse().unwrap(), target.port.unwrap());
+        let slot = |group: &TargetGroup, target: &Target| (group.name().parse().unwrap(), target.port.unwrap());
         match action {
             Action::UpdateNode(change) => return self.cluster.change_node(node, change, now),
             Action::SetCondition { condition, .. } => {
@@ -412,7 +420,7 @@ impl<'s> World<'s> {
                 );
             }
             Action::ReadAttached(_) => return Outcome::Attached(Vec::new()),
-            Action::ReadMembers(group) => return Outcome::Members(self.members(group.name().parse().unwrap())),
+            Action::ReadTargets(group) => return Outcome::Targets(self.members(group.name().parse().unwrap())),
             Action::Heartbeat(_) | Action::Complete(_) if !is_held => return Outcome::Gone,
             Action::Heartbeat(_) => instance.heartbeat = now,
             Action::Complete(_) => instance.completed = Some(now),
@@ -422,7 +430,7 @@ impl<'s> World<'s> {
             Action::Register(group, targets) => {
                 targets.iter().for_each(|target| _ = instance.deregistered.remove(&slot(group, target)))
             }
-            Action::Tell(_) => {}
+            Action::Report(_) => {}
             other => panic!("{other:?} is not modelled"),
         }
         Outcome::Done

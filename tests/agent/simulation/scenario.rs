@@ -8,7 +8,7 @@ pub struct Scenario {
     pub nodes: usize,
     pub room: Option<u64>,
     pub apps: Vec<AppSpec>,
-    /// Each balancer's delay. Every node is in every balancer, on two ports.
+    /// Each load balancer's delay. Every node is in every load balancer, on two ports.
     pub balancers: Vec<u64>,
     pub notices: Vec<(usize, u64, Warning)>,
     pub faults: Vec<Fault>,
