@@ -1,5 +1,6 @@
 //! `lastcall run`: wires the sources of notices to the engine, and stops when told to.
 
+pub mod bookkeeping;
 pub mod engine;
 mod execute;
 mod probes;
@@ -29,7 +30,7 @@ use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, backoff, seconds, spell};
 use crate::model::{Instance, NodeIdentity, Observation};
 use crate::plan::Plan;
-use crate::plan::forecast::forecast;
+use crate::plan::estimate;
 use crate::report::{Metrics, Reporter};
 use crate::services::Services;
 
@@ -129,11 +130,11 @@ async fn drain_without_node(services: Arc<Services>, instance: Instance, notice:
     let _ = engine.observer().send(Observation::Heard(notice));
     let began = Time::now();
     // A notice that starts no drain was stale.
-    let limit = |engine: &Engine| if engine.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
-    while !engine.plan.may_terminate && Time::now() < began + limit(&engine) {
+    let limit = |engine: &Engine| if engine.books.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
+    while !engine.books.plan.may_terminate && Time::now() < began + limit(&engine) {
         engine.step().await;
     }
-    engine.plan.may_terminate
+    engine.books.plan.may_terminate
 }
 
 async fn start_up(services: Arc<Services>, instance: Instance, node: Option<String>, dry_run: bool) {
@@ -154,7 +155,7 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
     let (mut exit_by, mut rehearsed): (Option<Time>, _) = (None, None);
     loop {
         tokio::select! {
-            () = engine.step() => metrics.show(&engine.plan),
+            () = engine.step() => metrics.show(&engine.books.plan),
             signal = signals.next() => {
                 let is_shutdown = exit_by.is_none() && signal == Some(SIGTERM) && config.under_systemd && !config.dry_run;
                 if !is_shutdown || !systemd::is_shutting_down().await {
@@ -166,13 +167,13 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
                 engine.step().await;
             }
         }
-        let is_reported = engine.plan.may_terminate && engine.picture.calls.values().all(|call| !call.in_flight);
+        let is_reported = engine.books.plan.may_terminate && !engine.books.has_call_in_flight();
         if exit_by.is_some_and(|deadline| is_reported || Time::now() > deadline) {
             return;
         }
-        let drain = engine.plan.saved.drain.as_ref().map(|drain| (drain.started, drain.causes.clone()));
-        if config.dry_run && drain != rehearsed && engine.is_settled() {
-            rehearse(config, &engine.plan);
+        let drain = engine.books.plan.saved.drain.as_ref().map(|drain| (drain.started, drain.causes.clone()));
+        if config.dry_run && drain != rehearsed && engine.books.is_settled() {
+            rehearse(config, &engine.books.plan);
             rehearsed = drain;
         }
     }
@@ -180,17 +181,17 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
 
 fn rehearse(config: &Config, plan: &Plan) {
     let Some(drain) = &plan.saved.drain else { return tracing::info!("dry run: would undo the drain") };
-    let forecast = forecast(&config.policy, plan, Time::now());
-    let (deadline, expected) = (drain.deadline.map(tracing::field::display), forecast.total.map(spell));
+    let estimate = estimate(&config.policy, &plan.saved, &plan.forecasts, Time::now());
+    let (deadline, expected) = (drain.deadline.map(tracing::field::display), estimate.total.map(spell));
     tracing::info!(causes = %serde_json::json!(drain.causes), deadline, expected, "dry run: would drain");
-    for fate in &plan.forecasts {
-        tracing::info!(pod = %fate.pod, fate = ?fate.method, why = fate.why, "dry run: a pod");
+    for forecast in &plan.forecasts {
+        tracing::info!(pod = %forecast.pod, fate = ?forecast.method, why = forecast.why, "dry run: a pod");
     }
     for deregistration in &plan.saved.deregistrations {
         let (group, port) = (deregistration.group.name(), deregistration.target.port);
         tracing::info!(group, port, delay_seconds = deregistration.delay_seconds, "dry run: would deregister");
     }
-    for what in &forecast.cut_short {
+    for what in &estimate.cut_short {
         tracing::warn!(what, "dry run: cut short by the deadline");
     }
 }

@@ -1,4 +1,4 @@
-//! Tells people what happened: in the log, in Events, in metrics and through the webhook.
+//! Reports what happened: in the log, in Events, in metrics and through the webhook.
 
 mod metrics;
 pub mod webhook;
@@ -16,14 +16,14 @@ use webhook::Webhook;
 
 pub use metrics::Metrics;
 
-/// How long the webhook waits to learn from the Event whether an earlier run has told this already.
+/// How long the webhook waits to learn from the Event whether an earlier run has reported this already.
 const EVENT_WAIT: Duration = millis(700);
 
 #[derive(Default)]
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
     webhook: Option<Webhook>,
-    /// The drain, and the kinds of trouble in it that the webhook has been told.
+    /// The drain, and the kinds of trouble in it that the webhook has been sent.
     posted: Mutex<(Option<Time>, BTreeSet<Reason>)>,
     /// The calls whose last attempt failed, so that each outage is logged once.
     failing: Mutex<BTreeSet<CallKey>>,

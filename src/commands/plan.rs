@@ -15,7 +15,7 @@ use crate::model::Policy;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds, spell};
 use crate::model::{Deregistration, Instance, NodeIdentity, Observation, TargetState, counted};
-use crate::plan::forecast::{Forecast, forecast, time_to_leave};
+use crate::plan::{Estimate, estimate, time_to_leave};
 use crate::plan::{Method, Plan, PodForecast, WaitKind};
 
 pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
@@ -39,10 +39,10 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     let _ = engine.observer().send(Observation::Heard(notice));
     let (neighbours, ()) = tokio::join!(check_cluster(&kubernetes), settle(&mut engine));
 
-    let mut plan = engine.plan;
+    let mut plan = engine.books.plan;
     plan.forecasts.sort_by(|one, other| (one.method, &one.pod).cmp(&(other.method, &other.pod)));
     let outlook = Outlook {
-        forecast: forecast(&config.policy, &plan, now),
+        estimate: estimate(&config.policy, &plan.saved, &plan.forecasts, now),
         risks: risks(&plan, neighbours),
         plan,
         policy: config.policy,
@@ -53,7 +53,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     }
     match outlook.faults().next() {
         Some(_) => Err(anyhow::anyhow!("the plan is incomplete: {}", outlook.faults().collect::<Vec<_>>().join("; "))),
-        None => Ok(outlook.plan.forecasts.iter().all(|fate| fate.method != Method::Blocked)),
+        None => Ok(outlook.plan.forecasts.iter().all(|forecast| forecast.method != Method::Blocked)),
     }
 }
 
@@ -61,10 +61,11 @@ async fn settle(engine: &mut Engine) {
     let mut next_word = Time::now() + seconds(2);
     loop {
         engine.step().await;
-        if engine.is_settled() {
+        if engine.books.is_settled() {
             return;
         }
         if let Some(unread) = engine
+            .books
             .picture
             .discovery
             .as_ref()
@@ -84,8 +85,8 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
     let bare: Vec<String> = plan
         .forecasts
         .iter()
-        .filter(|fate| fate.method == Method::Evacuate && !fate.has_budget)
-        .map(|fate| fate.pod.to_string())
+        .filter(|forecast| forecast.method == Method::Evacuate && !forecast.has_budget)
+        .map(|forecast| forecast.pod.to_string())
         .collect();
     if let (Some(drainer), Some(first)) = (neighbours.drainer, bare.first()) {
         risks.push(unbudgeted(
@@ -93,7 +94,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
             &format!("on this node, that is {}, such as {first}", counted(bare.len(), "pod")),
         ));
     }
-    let racing: Vec<&PodForecast> = plan.forecasts.iter().filter(|fate| fate.races_proxies).collect();
+    let racing: Vec<&PodForecast> = plan.forecasts.iter().filter(|forecast| forecast.races_proxies).collect();
     if let Some(first) = racing.first() {
         let message = format!(
             "{} behind a Service with no preStop hook, such as {}: a request may arrive just after SIGTERM",
@@ -112,7 +113,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
 struct Outlook {
     policy: Policy,
     plan: Plan,
-    forecast: Forecast,
+    estimate: Estimate,
     risks: Vec<Finding>,
 }
 
@@ -123,14 +124,14 @@ impl Outlook {
             self.plan
                 .forecasts
                 .iter()
-                .filter(|fate| fate.method == Method::Unknown)
-                .map(|fate| fate.why.as_str())
+                .filter(|forecast| forecast.method == Method::Unknown)
+                .map(|forecast| forecast.why.as_str())
                 .take(1),
         )
     }
 
     fn to_json(&self, node: &str) -> Value {
-        let pod = |fate: &PodForecast| json!({"namespace": fate.pod.namespace, "name": fate.pod.name, "fate": fate.method, "why": fate.why, "last_moment": fate.last_moment});
+        let pod = |forecast: &PodForecast| json!({"namespace": forecast.pod.namespace, "name": forecast.pod.name, "fate": forecast.method, "why": forecast.why, "last_moment": forecast.last_moment});
         let balancer = |deregistration: &Deregistration| {
             json!({
                 "name": deregistration.group.name(),
@@ -142,10 +143,10 @@ impl Outlook {
         };
         json!({
             "node": node,
-            "expected_seconds": self.forecast.total.map(|total| total.as_secs()),
+            "expected_seconds": self.estimate.total.map(|total| total.as_secs()),
             "pods": self.plan.forecasts.iter().map(pod).collect::<Vec<_>>(),
             "balancers": self.plan.saved.deregistrations.iter().map(balancer).collect::<Vec<_>>(),
-            "cut_short": self.forecast.cut_short,
+            "cut_short": self.estimate.cut_short,
             "risks": self.risks,
             "unknown": self.faults().collect::<Vec<_>>(),
         })
@@ -157,7 +158,9 @@ impl Outlook {
         if !forecasts.is_empty() {
             print::table(
                 ["POD", "FATE", "WHY"],
-                forecasts.iter().map(|fate| [fate.pod.to_string(), label(fate.method), plain(&fate.why)]),
+                forecasts
+                    .iter()
+                    .map(|forecast| [forecast.pod.to_string(), label(forecast.method), plain(&forecast.why)]),
             );
         } else if is_whole {
             print::line("No pods.");
@@ -171,17 +174,17 @@ impl Outlook {
         } else if is_whole {
             print::line("\nIn no load balancer.");
         }
-        if !self.forecast.cut_short.is_empty() {
+        if !self.estimate.cut_short.is_empty() {
             print::line(paint(Tone::Notable, "\nCut short by the deadline:"));
-            self.forecast.cut_short.iter().for_each(|what| print::line(format!("  {what}")));
+            self.estimate.cut_short.iter().for_each(|what| print::line(format!("  {what}")));
         }
         if !self.risks.is_empty() {
             print::line("");
             print::findings(&self.risks);
         }
-        let moving = forecasts.iter().filter(|fate| fate.method != Method::Stay).count();
-        let open = forecasts.iter().filter(|fate| fate.expected.is_none()).count();
-        let time = match self.forecast.total {
+        let moving = forecasts.iter().filter(|forecast| forecast.method != Method::Stay).count();
+        let open = forecasts.iter().filter(|forecast| forecast.expected.is_none()).count();
+        let time = match self.estimate.total {
             _ if !is_whole => "not known".to_owned(),
             Some(total) => format!("about {}", spell(total)),
             None => format!("no end in sight for {}", counted(open, "pod")),

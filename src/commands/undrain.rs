@@ -85,10 +85,11 @@ fn never_restarted(id: &str) -> Instance {
 fn notice_from_aws(policy: &Policy, node: &Node) -> Option<Cause> {
     let (saved, query, now) = (node.saved.as_ref()?, Query::node(&node.name), Time::now());
     let instance = never_restarted(node.instance_id().unwrap_or(&saved.instance));
+    let blank = Saved::new(&instance.id);
     let mut picture = Picture::new(instance, NodeIdentity::Named(node.name.clone()), now, 0.0);
     picture.views.insert(query.clone(), View::default());
     let unrequested = Node { drain_requested: false, ..node.clone() };
-    picture.observe(Observation::Listed(query, [(node.uid.clone(), unrequested.into())].into()), now, 0.0);
+    picture.observe(Observation::Listed(query, [(node.uid.clone(), unrequested.into())].into()), &blank, now, 0.0);
     // The agent's settings are not known here, so advice and maintenance count if it has acted on them.
     let acted_on = |cause: Cause| saved.drain.as_ref().map(|drain| drain.causes.contains(&cause));
     let policy = Policy {
@@ -100,7 +101,7 @@ fn notice_from_aws(policy: &Policy, node: &Node) -> Option<Cause> {
         maintenance_lead: if acted_on(Cause::Maintenance) == Some(true) { Duration::MAX } else { Duration::ZERO },
         ..policy.clone()
     };
-    plan(&policy, &picture, now).saved.drain?.causes.first().copied()
+    plan(&policy, &picture, &blank, now).saved.drain?.causes.first().copied()
 }
 
 async fn undrain_one(
@@ -164,13 +165,16 @@ async fn undo_in_place_of_agent(
     let mut last_sound = Instant::now();
     loop {
         engine.step().await;
-        engine.plan.waits.first().into_iter().for_each(|wait| progress.show(wait.to_string()));
-        let is_quiet = engine.plan.waits.is_empty() && engine.picture.calls.values().all(|call| !call.in_flight);
-        if is_quiet && engine.plan.ready && !kubernetes.node(&node.name).await?.is_some_and(|now| is_changed(&now)) {
+        engine.books.plan.waits.first().into_iter().for_each(|wait| progress.show(wait.to_string()));
+        let is_quiet = engine.books.plan.waits.is_empty() && !engine.books.has_call_in_flight();
+        if is_quiet
+            && engine.books.plan.ready
+            && !kubernetes.node(&node.name).await?.is_some_and(|now| is_changed(&now))
+        {
             return Ok(());
         }
-        let fault = engine.plan.waits.iter().find(|wait| wait.kind == WaitKind::Fault).map(ToString::to_string);
-        match fault.or_else(|| engine.picture.calls.values().find_map(|call| call.error.clone())) {
+        let fault = engine.books.plan.waits.iter().find(|wait| wait.kind == WaitKind::Fault).map(ToString::to_string);
+        match fault.or_else(|| engine.books.picture.calls.values().find_map(|call| call.error.clone())) {
             Some(fault) if last_sound.elapsed() > FAULT_WAIT => bail!("not all is undone: {fault}"),
             Some(_) => {}
             None => last_sound = Instant::now(),

@@ -136,7 +136,7 @@ impl Discovery {
         Ok(self.services.kubernetes.post(json!({self.entry(): json!(self.request).to_string()}), None).await?)
     }
 
-    /// A crowd's posts queue at the API server, so a slow one is waited for while reads are answered.
+    /// Many nodes' posts queue at the API server, so a slow one is waited for while reads are answered.
     async fn post_unless_silent(&self) -> bool {
         let began = Instant::now();
         let silence = async {
@@ -203,7 +203,7 @@ impl Discovery {
         }
     }
 
-    /// Surveys for everyone until this instance is served, and then hands over, since its node is going.
+    /// Reads for everyone until this instance is served, and then hands over, since its node is going.
     /// Returns `false` if the Lease was lost first.
     async fn lead(&self, mut lease: u64, config_map: &watch::Receiver<SharedConfigMap>) -> Result<bool> {
         let fresh = self.services.kubernetes.config_map().await?;

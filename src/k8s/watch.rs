@@ -1,4 +1,4 @@
-//! Keeps the planner's queries answered. Queries that differ only in their values share one watch.
+//! Keeps the planner's queries answered.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -42,35 +42,29 @@ impl Watches {
         Self { connections, kubernetes, running: Vec::new(), has_bindings: Arc::default(), observations }
     }
 
-    /// Ends the watches that serve none of `wanted`, and returns the queries that they served.
-    pub fn stop_unless(&mut self, wanted: &BTreeSet<Query>) -> Vec<Query> {
-        let unwanted = self.running.extract_if(.., |watch| !watch.queries.iter().any(|query| wanted.contains(query)));
-        let ended: Vec<Query> = unwanted.flat_map(|watch| watch.queries).collect();
+    /// Each watch is known by its queries.
+    pub fn stop(&mut self, watches: &[Vec<Query>]) {
+        self.running.retain(|watch| !watches.contains(&watch.queries));
         self.connections.truncate(self.running.iter().map(|watch| watch.connection + 1).max().unwrap_or(1));
-        if ended.iter().any(|query| query.kind == Kind::Binding) {
+        if watches.iter().flatten().any(|query| query.kind == Kind::Binding) {
             self.has_bindings = Arc::default();
         }
-        ended
     }
 
+    /// The queries must be of one [`Query::shape`].
     pub fn start(&mut self, queries: Vec<Query>) {
-        let mut batches: BTreeMap<(Kind, String, Vec<String>), Vec<Query>> = BTreeMap::new();
-        for query in queries {
-            batches.entry((query.kind, query.namespace.clone(), shape(&query))).or_default().push(query);
-        }
-        for ((kind, namespace, _), queries) in batches {
-            let connection = self.connection_with_room();
-            let feed = Feed {
-                kubernetes: Kubernetes { client: self.connections[connection].clone(), ..self.kubernetes.clone() },
-                has_bindings: self.has_bindings.clone(),
-                kind,
-                namespace,
-                queries: queries.clone(),
-                members: BTreeMap::new(),
-                observations: self.observations.clone(),
-            };
-            self.running.push(Running { queries, connection, _task: JoinSet::from_iter([feed.run()]) });
-        }
+        let Some(Query { kind, namespace, .. }) = queries.first().cloned() else { return };
+        let connection = self.connection_with_room();
+        let feed = Feed {
+            kubernetes: Kubernetes { client: self.connections[connection].clone(), ..self.kubernetes.clone() },
+            has_bindings: self.has_bindings.clone(),
+            kind,
+            namespace,
+            queries: queries.clone(),
+            members: BTreeMap::new(),
+            observations: self.observations.clone(),
+        };
+        self.running.push(Running { queries, connection, _task: JoinSet::from_iter([feed.run()]) });
     }
 
     fn connection_with_room(&mut self) -> usize {
@@ -79,20 +73,6 @@ impl Watches {
             self.connections.push((self.kubernetes.connector)());
             self.connections.len() - 1
         })
-    }
-}
-
-/// What queries must have in common to share a watch that is still narrow.
-fn shape(query: &Query) -> Vec<String> {
-    match &query.filter {
-        Filter::Labelled(selector) => selector
-            .0
-            .iter()
-            .filter(|term| !term.negated && !term.values.is_empty())
-            .map(|term| term.key.clone())
-            .collect(),
-        Filter::Named(name) if query.namespace.is_empty() => vec![name.clone()],
-        _ => Vec::new(),
     }
 }
 
@@ -107,7 +87,7 @@ fn narrowed(queries: &[Query]) -> ListParams {
             let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
             for query in queries {
                 let Filter::Labelled(selector) = &query.filter else { continue };
-                for term in selector.0.iter().filter(|term| !term.negated && !term.values.is_empty()) {
+                for term in selector.required() {
                     values.entry(&term.key).or_default().extend(term.values.iter().map(String::as_str));
                 }
             }

@@ -72,6 +72,26 @@ pub enum PodChange {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StopMethod {
+    /// Evicted after its replacement.
+    Evacuated,
+    Evicted,
+    /// Deleted at its last moment.
+    Forced,
+}
+
+impl PodChange {
+    pub fn stop_method(&self) -> Option<StopMethod> {
+        match self {
+            Self::Evict { evacuated: true, .. } => Some(StopMethod::Evacuated),
+            Self::Evict { .. } => Some(StopMethod::Evicted),
+            Self::Delete { .. } => Some(StopMethod::Forced),
+            _ => None,
+        }
+    }
+}
+
 /// At most one call with a given key is in flight, and failures back off by key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CallKey {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::time::{Time, backoff, millis, seconds};
-use super::{Action, NodeIdentity, Outcome, Picture, PodChange, PodId, TargetState};
+use super::{Action, Outcome, PodChange, PodId, Saved, StopMethod, Target, TargetGroup};
 
 /// Short enough that a service's recovery costs little of a spot notice.
 const LONGEST_BACKOFF: Duration = seconds(5);
@@ -37,111 +37,80 @@ pub struct PodHistory {
     pub refused: Option<(Time, Option<u64>)>,
     /// We deleted it at its last moment, with this grace.
     pub forced: Option<(PodId, Duration)>,
-    /// The last attempt to mark, detach or restore it failed.
+    /// The last attempt to mark, detach or reattach it failed.
     pub patch_failed: bool,
     /// When its eviction was sent, and under which version of its budget, unless it was not ready or the call failed.
     pub charged: Option<(Time, u64)>,
     /// It is not marked again before this.
     pub paused_until: Time,
-    /// When we last registered it again. A group's earlier readings say nothing of it.
+    /// When we last registered it again. A target group's earlier readings say nothing of it.
     pub rejoined: Time,
     /// Its workload's namespace and name, which outlive the pod in this record.
     pub workload: Option<(String, String)>,
 }
 
-impl Picture {
-    pub(super) fn answer(&mut self, action: &Action, result: Result<Outcome, String>, now: Time, chance: f64) {
-        let longest = if self.saved.notices.is_empty() { LONGEST_IDLE_BACKOFF } else { LONGEST_BACKOFF };
-        let call = self.calls.entry(action.key()).or_default();
-        call.in_flight = false;
-        let asked = call.started;
-        if matches!(action, Action::Consul(_) | Action::ReadPassing(_)) {
-            self.consul.record_duration(now.since(asked));
-        }
-        if let Action::ChangePod(pod, PodChange::Mark(_) | PodChange::Detach(_) | PodChange::Reattach(_)) = action {
-            self.history.entry(pod.uid.clone()).or_default().patch_failed = result.is_err();
-        }
-        if let Action::ChangePod(pod, PodChange::Evict { .. }) = action
-            && result != Ok(Outcome::Done)
-        {
-            self.history.entry(pod.uid.clone()).or_default().charged = None;
-        }
-        let outcome = match result {
-            Ok(outcome) => outcome,
-            Err(error) => {
-                call.failures += 1;
-                // Elastic Load Balancing refills its buckets by the second, so quicker retries only empty them.
-                let head_start = if matches!(action, Action::Deregister(..) | Action::ReadTargets(_)) { 3 } else { 0 };
-                call.retry_at = now + backoff(call.failures + head_start, longest, chance);
-                call.error = Some(error);
-                return;
-            }
-        };
-        (call.failures, call.error) = (0, None);
-        match (action, &outcome) {
-            (_, Outcome::Written(version)) => call.written = *version,
-            (Action::UpdateNode(change), Outcome::Conflict | Outcome::Gone) => call.written = change.version + 1,
-            (_, Outcome::Conflict | Outcome::Gone) => call.retry_at = now + millis(500),
-            _ => {}
-        }
-        if let Action::Consul(call) = action {
-            return self.consul.record(call, outcome, asked, now);
-        }
-        call.answer = Some(Answer { asked, outcome: outcome.clone() });
-        self.record_effect(action, outcome, now, chance);
+/// Something that belongs in the saved state, and waits for the next plan to record it.
+#[derive(Clone, Debug)]
+pub enum Unrecorded {
+    /// What an earlier run stored on the Node.
+    Stored(Box<Saved>),
+    HookCompleted(String),
+    Deregistered(TargetGroup, Vec<Target>, Time),
+    Registered(TargetGroup, Vec<Target>),
+    PodStopped(StopMethod),
+}
+
+impl Call {
+    /// `chance`, from 0 to 1, spreads retries.
+    pub(super) fn fail(&mut self, action: &Action, error: String, is_idle: bool, now: Time, chance: f64) {
+        self.failures += 1;
+        // Elastic Load Balancing refills its buckets by the second, so quicker retries only empty them.
+        let head_start = if matches!(action, Action::Deregister(..) | Action::ReadTargets(_)) { 3 } else { 0 };
+        let longest = if is_idle { LONGEST_IDLE_BACKOFF } else { LONGEST_BACKOFF };
+        self.retry_at = now + backoff(self.failures + head_start, longest, chance);
+        (self.in_flight, self.error) = (false, Some(error));
     }
 
-    fn record_effect(&mut self, action: &Action, outcome: Outcome, now: Time, chance: f64) {
+    pub(super) fn succeed(&mut self, action: &Action, outcome: &Outcome, now: Time) {
+        (self.in_flight, self.failures, self.error) = (false, 0, None);
         match (action, outcome) {
-            (Action::FindNode, Outcome::Node(Some(node))) => self.node = NodeIdentity::Named(node.name),
-            (Action::ChangePod(pod, change), outcome) => self.record_pod_change(pod, change, &outcome, now, chance),
-            (Action::Complete(hook), _) => {
-                if let Some(drain) = &mut self.saved.drain {
-                    drain.hooks_completed.insert(hook.name.clone());
-                }
-            }
-            (Action::Deregister(group, targets), _) => {
-                for target in targets {
-                    match self.saved.deregistration(group, target) {
-                        Some(returned) if returned.stage == TargetState::Returned => {
-                            returned.stage = TargetState::Draining
-                        }
-                        Some(deregistration) => deregistration.enter(TargetState::Draining, now),
-                        None => {}
-                    }
-                }
-            }
-            (Action::Register(group, targets), _) => {
-                let deregistrations = &mut self.saved.deregistrations;
-                let back =
-                    deregistrations.extract_if(.., |known| known.group == *group && targets.contains(&known.target));
-                for uid in back.filter_map(|deregistration| deregistration.pod) {
-                    self.history.entry(uid).or_default().rejoined = now;
-                }
-            }
+            (_, Outcome::Written(version)) => self.written = *version,
+            (Action::UpdateNode(change), Outcome::Conflict | Outcome::Gone) => self.written = change.version + 1,
+            (_, Outcome::Conflict | Outcome::Gone) => self.retry_at = now + millis(500),
             _ => {}
         }
     }
+}
 
-    fn record_pod_change(&mut self, pod: &PodId, change: &PodChange, outcome: &Outcome, now: Time, chance: f64) {
-        let history = self.history.entry(pod.uid.clone()).or_default();
+impl PodHistory {
+    /// `outcome` is `None` for a call that failed. Returns how the pod was stopped, if this call did that.
+    pub(super) fn record(
+        &mut self,
+        pod: &PodId,
+        change: &PodChange,
+        outcome: Option<&Outcome>,
+        now: Time,
+        chance: f64,
+    ) -> Option<StopMethod> {
+        let is_done = outcome == Some(&Outcome::Done);
+        if matches!(change, PodChange::Evict { .. }) && !is_done {
+            self.charged = None;
+        }
         match (change, outcome) {
-            (PodChange::Unmark, _) => history.paused_until = now + millis(50) + millis(500).mul_f64(chance),
-            (PodChange::Evict { budget, .. }, Outcome::Refused) => history.refused = Some((now, *budget)),
-            (PodChange::Evict { .. } | PodChange::Delete { .. }, _) if history.stopped.is_none() => {
-                history.stopped = Some(now);
-                if let (PodChange::Delete { grace }, Outcome::Done) = (change, outcome) {
-                    history.forced = Some((pod.clone(), *grace));
+            (PodChange::Mark(_) | PodChange::Detach(_) | PodChange::Reattach(_), _) => {
+                self.patch_failed = outcome.is_none()
+            }
+            (PodChange::Unmark, Some(_)) => self.paused_until = now + millis(50) + millis(500).mul_f64(chance),
+            (PodChange::Evict { budget, .. }, Some(Outcome::Refused)) => self.refused = Some((now, *budget)),
+            (PodChange::Evict { .. } | PodChange::Delete { .. }, Some(_)) if self.stopped.is_none() => {
+                self.stopped = Some(now);
+                if let (PodChange::Delete { grace }, true) = (change, is_done) {
+                    self.forced = Some((pod.clone(), *grace));
                 }
-                if let (Outcome::Done, Some(drain)) = (outcome, &mut self.saved.drain) {
-                    match change {
-                        PodChange::Evict { evacuated: true, .. } => drain.tally.evacuated += 1,
-                        PodChange::Evict { .. } => drain.tally.evicted += 1,
-                        _ => drain.tally.forced += 1,
-                    }
-                }
+                return change.stop_method().filter(|_| is_done);
             }
             _ => {}
         }
+        None
     }
 }

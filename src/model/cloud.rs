@@ -123,7 +123,7 @@ pub enum Health {
     Draining,
 }
 
-/// What the discovery has found of one instance so far.
+/// What discovery has found of one instance so far.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Discovered {
     pub targets: Vec<DiscoveredTarget>,
@@ -144,7 +144,7 @@ impl Discovered {
 pub struct DiscoveredTarget {
     pub group: TargetGroup,
     pub target: Target,
-    /// This target's turn to deregister, or `None` if it is draining already.
+    /// When the account's rate limit has room to deregister it, or `None` if it is draining already.
     pub deregister_at: Option<Time>,
     pub delay: Option<Duration>,
     pub network: bool,

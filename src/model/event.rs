@@ -1,4 +1,4 @@
-//! What the agent has to tell people.
+//! What the agent reports to people.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ pub struct Event {
     pub reason: Reason,
     /// The pod that it is about, or else it is about the node.
     pub pod: Option<PodId>,
-    /// Events with one reason, subject, topic and drain are one note.
+    /// Events with one reason, subject, topic and drain are one Event.
     pub topic: String,
     pub drain: Option<Time>,
     pub message: String,

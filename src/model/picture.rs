@@ -6,8 +6,8 @@ use super::notice::Notice;
 use super::notice::metadata::Topic;
 use super::time::Time;
 use super::{
-    Action, Call, CallKey, ConsulState, Discovered, Instance, Object, Outcome, PodChange, PodHistory, Query, Saved,
-    View,
+    Action, Answer, Call, CallKey, ConsulState, Discovered, Instance, Object, Outcome, PodChange, PodHistory, Query,
+    Saved, Unrecorded, View,
 };
 
 #[derive(Clone, Debug)]
@@ -33,20 +33,21 @@ pub struct Picture {
     pub heard: BTreeMap<String, Notice>,
     pub views: BTreeMap<Query, View>,
     pub calls: BTreeMap<CallKey, Call>,
-    /// The findings of the discovery asked for at that time.
+    /// What discovery has found since it was asked at that time.
     pub discovery: Option<(Time, Discovered)>,
     /// Since when that discovery has been complete, or failing.
     pub discovery_halted: Option<Time>,
     pub consul: ConsulState,
-    pub saved: Saved,
-    /// Whether `saved` has taken in what the Node stores.
+    /// In the order in which it happened.
+    pub unrecorded: Vec<Unrecorded>,
+    /// Whether the Node has been read, with whatever an earlier run stored on it.
     pub resumed: bool,
     /// What we have done to each pod, by UID.
     pub history: BTreeMap<String, PodHistory>,
     pub cordoned_since: Option<Time>,
     /// When a pod on this node was last seen evicted by someone else, and when the eviction happened.
     pub foreign_eviction: Option<(Time, Time)>,
-    /// From 0 to 1, and fixed for the process: its place in a crowd.
+    /// From 0 to 1, and fixed for the process: its place among nodes that drain together.
     pub chance: f64,
 }
 
@@ -62,7 +63,7 @@ pub enum NodeIdentity {
 
 impl Picture {
     pub fn new(instance: Instance, node: NodeIdentity, now: Time, chance: f64) -> Self {
-        Self { saved: Saved::new(&instance.id), instance, node, since: now, chance, ..Self::default() }
+        Self { instance, node, since: now, chance, ..Self::default() }
     }
 
     pub fn begin(&mut self, action: &Action, now: Time) {
@@ -81,17 +82,16 @@ impl Picture {
     }
 
     /// Takes in an observation. `chance`, from 0 to 1, spreads retries.
-    pub fn observe(&mut self, observation: Observation, now: Time, chance: f64) {
+    pub fn observe(&mut self, observation: Observation, saved: &Saved, now: Time, chance: f64) {
         match observation {
             Observation::Metadata(topic, notices) => drop(self.metadata.insert(topic, notices)),
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
-            Observation::Discovered(asked, findings) => {
+            Observation::Discovered(asked, found) => {
                 let earlier =
                     self.discovery_halted.filter(|_| self.discovery.as_ref().is_some_and(|(of, _)| *of == asked));
-                self.discovery_halted =
-                    (findings.is_complete() || findings.error.is_some()).then(|| earlier.unwrap_or(now));
-                self.discovery = Some((asked, findings));
+                self.discovery_halted = (found.is_complete() || found.error.is_some()).then(|| earlier.unwrap_or(now));
+                self.discovery = Some((asked, found));
             }
             Observation::Listed(query, objects) => {
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
@@ -107,9 +107,7 @@ impl Picture {
                         None => {
                             if let (Some(Object::Pod(pod)), true) = (
                                 objects.remove(&uid),
-                                query.namespace.is_empty()
-                                    && self.consul.listing.is_some()
-                                    && self.saved.drain.is_some(),
+                                query.namespace.is_empty() && self.consul.listing.is_some() && saved.drain.is_some(),
                             ) {
                                 self.consul.departed.insert((pod.id.namespace.clone(), pod.id.name.clone()), now);
                             }
@@ -122,8 +120,49 @@ impl Picture {
                     view.error = Some(error);
                 }
             }
-            Observation::Answered(action, result) => self.answer(&action, result, now, chance),
+            Observation::Answered(action, result) => self.answer(*action, result, saved, now, chance),
         }
+    }
+
+    fn answer(&mut self, action: Action, result: Result<Outcome, String>, saved: &Saved, now: Time, chance: f64) {
+        let call = self.calls.entry(action.key()).or_default();
+        let asked = call.started;
+        match &action {
+            Action::Consul(_) | Action::ReadPassing(_) => self.consul.record_duration(now.since(asked)),
+            Action::ChangePod(pod, change) => {
+                let history = self.history.entry(pod.uid.clone()).or_default();
+                let stopped = history.record(pod, change, result.as_ref().ok(), now, chance);
+                self.unrecorded.extend(stopped.map(Unrecorded::PodStopped));
+            }
+            _ => {}
+        }
+        let outcome = match result {
+            Ok(outcome) => outcome,
+            Err(error) => return call.fail(&action, error, saved.notices.is_empty(), now, chance),
+        };
+        call.succeed(&action, &outcome, now);
+        match (action, &outcome) {
+            (Action::Consul(call), _) => return self.consul.record(&call, outcome, asked, now),
+            (Action::FindNode, Outcome::Node(Some(node))) => self.node = NodeIdentity::Named(node.name.clone()),
+            (Action::Complete(hook), _) => self.unrecorded.push(Unrecorded::HookCompleted(hook.name)),
+            (Action::Deregister(group, targets), _) => {
+                self.unrecorded.push(Unrecorded::Deregistered(group, targets, now))
+            }
+            (Action::Register(group, targets), _) => {
+                let back = saved.deregistrations.iter().filter(|known| known.is_among(&group, &targets));
+                for uid in back.filter_map(|known| known.pod.clone()) {
+                    self.history.entry(uid).or_default().rejoined = now;
+                }
+                self.unrecorded.push(Unrecorded::Registered(group, targets));
+            }
+            _ => {}
+        }
+        call.answer = Some(Answer { asked, outcome });
+    }
+
+    /// How many nodes have begun to drain lately, with this one.
+    pub fn draining_nodes(&self) -> u32 {
+        self.discovery.as_ref().map_or(1, |(_, found)| found.draining_nodes.max(1))
     }
 
     /// Keeps what could come and go between two plans.
@@ -133,7 +172,7 @@ impl Picture {
                 self.cordoned_since = node.cordoned.then(|| self.cordoned_since.unwrap_or(now));
                 let ours = node.saved.as_ref().filter(|stored| stored.instance == self.instance.id);
                 if let (false, Some(stored)) = (self.resumed, ours) {
-                    self.saved.resume(stored);
+                    self.unrecorded.push(Unrecorded::Stored(Box::new(stored.clone())));
                 }
                 self.resumed = true;
             }
@@ -150,17 +189,8 @@ impl Picture {
         }
     }
 
-    /// Keeps what a plan has decided to remember.
-    pub fn remember(&mut self, saved: Saved) {
-        let began = |saved: &Saved| saved.drain.as_ref().map(|drain| drain.started);
-        if began(&self.saved) != began(&saved) {
-            self.forget_drain();
-        }
-        self.saved = saved;
-    }
-
     /// Drops what was learned for a drain that is over, so that the next one starts afresh.
-    fn forget_drain(&mut self) {
+    pub fn forget_drain(&mut self) {
         let lasting = [CallKey::UPDATE_NODE, CallKey::SET_CONDITION];
         self.calls.retain(|key, call| call.in_flight || lasting.contains(key) || key.is_event_outside_drain());
         // A pause chosen while idle is too long for a drain.

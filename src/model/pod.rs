@@ -1,6 +1,5 @@
-//! Facts about a pod, and its owner's wishes.
+//! Facts about a pod.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::names;
-use super::time::{Time, parse_duration};
-use super::{Amount, Labels, WorkloadKind, parse_switch};
+use super::time::Time;
+use super::{Labels, PodAnnotations, WorkloadKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {
@@ -55,7 +54,7 @@ pub struct Pod {
     /// Why it is not running yet.
     pub trouble: Option<String>,
     pub detachment: Option<Detachment>,
-    /// It is detached and still lacks its hash label.
+    /// It has a `detachment`, and has not got its hash label back.
     pub detached: bool,
     /// The expiry of its mark as leaving.
     pub mark: Option<Time>,
@@ -76,7 +75,7 @@ pub struct VolumeClaim {
 }
 
 /// Stored on a detached pod: all that is needed to finish or undo its evacuation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Detachment {
     pub hash: String,
@@ -127,82 +126,5 @@ impl Pod {
             "ReplicationController" => Some((WorkloadKind::ReplicationController, name)),
             _ => None,
         }
-    }
-}
-
-/// What a pod's annotations ask for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodAnnotations {
-    pub surge: Option<bool>,
-    pub max_surge: Option<Amount>,
-    pub min_available: Option<Amount>,
-    pub wait: Option<WaitPolicy>,
-    pub do_not_disrupt: Option<WaitPolicy>,
-    pub mistakes: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum WaitPolicy {
-    UntilFinished,
-    For(Duration),
-}
-
-impl PodAnnotations {
-    pub fn read(annotations: &BTreeMap<String, String>) -> Self {
-        let mut reader = AnnotationReader { annotations, mistakes: Vec::new() };
-        Self {
-            surge: reader.read(names::SURGE, parse_switch),
-            max_surge: reader.read(names::MAX_SURGE, str::parse),
-            min_available: reader.read(names::MIN_AVAILABLE, Amount::parse_part),
-            wait: reader.read(names::WAIT, parse_wait_policy).flatten(),
-            do_not_disrupt: reader.read(names::DO_NOT_DISRUPT, parse_wait_policy).flatten(),
-            mistakes: reader.mistakes,
-        }
-    }
-}
-
-/// Reads annotations, and collects what is wrong with them.
-pub struct AnnotationReader<'a> {
-    pub annotations: &'a BTreeMap<String, String>,
-    pub mistakes: Vec<String>,
-}
-
-impl AnnotationReader<'_> {
-    pub fn read<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let value = self.annotations.get(name)?;
-        let mistake = |why: String| format!("{name}: \"{value:.60}\" is {why}; the default is used");
-        parse(value).map_err(|why| self.mistakes.push(mistake(why))).ok()
-    }
-}
-
-fn parse_wait_policy(text: &str) -> Result<Option<WaitPolicy>, String> {
-    match parse_switch(text) {
-        Ok(wanted) => Ok(wanted.then_some(WaitPolicy::UntilFinished)),
-        Err(_) => parse_duration(text).map(|duration| Some(WaitPolicy::For(duration))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn annotations(annotations: &[(&str, &str)]) -> PodAnnotations {
-        PodAnnotations::read(&annotations.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
-    }
-
-    #[test]
-    fn case_and_spaces_do_not_matter() {
-        let read = annotations(&[(names::SURGE, " False\n"), (names::MIN_AVAILABLE, "75 %"), (names::WAIT, "10M")]);
-        assert_eq!((read.surge, read.min_available), (Some(false), Some(Amount::Percent(75))));
-        assert_eq!(read.wait, Some(WaitPolicy::For(Duration::from_secs(600))));
-        assert_eq!(read.mistakes, [""; 0]);
-    }
-
-    #[test]
-    fn each_mistake_is_named_and_gives_the_default() {
-        let read = annotations(&[(names::MAX_SURGE, "-1"), (names::MIN_AVAILABLE, "150%"), (names::WAIT, "a while")]);
-        assert_eq!((read.max_surge, read.min_available, read.wait), (None, None, None));
-        assert_eq!(read.mistakes.len(), 3);
-        assert_eq!(read.mistakes[1], "lastcall/min-available: \"150%\" is more than 100%; the default is used");
     }
 }

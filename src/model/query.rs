@@ -1,11 +1,9 @@
 //! How the planner asks to see Kubernetes objects, and what it is shown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Binding, Budget, Endpoints, Node, Pod, Service, Workload, WorkloadKind};
-
-pub type Labels = BTreeMap<String, String>;
+use super::{Binding, Budget, Endpoints, Labels, Node, Pod, Selector, Service, Workload, WorkloadKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Query {
@@ -26,6 +24,21 @@ impl Query {
 
     pub fn pods_on(node: &str) -> Self {
         Self::new(Kind::Pod, "", Filter::OnNode(node.to_owned()))
+    }
+
+    /// The objects of that kind whose selectors match the pod.
+    pub fn selecting(kind: Kind, pod: &Pod) -> Self {
+        Self::new(kind, &pod.id.namespace, Filter::Selecting(pod.labels.clone()))
+    }
+
+    /// What queries must have in common to share a watch that is still narrow.
+    pub fn shape(&self) -> (Kind, &str, Vec<&str>) {
+        let keys = match &self.filter {
+            Filter::Labelled(selector) => selector.required().map(|term| term.key.as_str()).collect(),
+            Filter::Named(name) if self.namespace.is_empty() => vec![name.as_str()],
+            _ => Vec::new(),
+        };
+        (self.kind, &self.namespace, keys)
     }
 }
 
@@ -50,34 +63,6 @@ pub enum Filter {
     Labelled(Selector),
     /// Objects whose own selector matches these labels.
     Selecting(Arc<Labels>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Selector(pub Vec<Term>);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Term {
-    pub key: String,
-    /// Empty for "any value".
-    pub values: BTreeSet<String>,
-    pub negated: bool,
-}
-
-impl Selector {
-    pub fn equal(labels: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self(labels.into_iter().map(|(key, value)| Term { key, values: [value].into(), negated: false }).collect())
-    }
-
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|term| {
-            let has = labels.get(&term.key).is_some_and(|value| term.values.is_empty() || term.values.contains(value));
-            has != term.negated
-        })
-    }
-
-    pub fn uses(&self, key: &str) -> bool {
-        self.0.iter().any(|term| term.key == key)
-    }
 }
 
 /// The answer to a query, kept current by a watch.

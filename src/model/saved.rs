@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notice::{Cause, Notice};
 use super::time::{Time, seconds};
-use super::{Target, TargetGroup};
+use super::{Pod, Policy, Target, TargetGroup};
 
 pub const SAVED_VERSION: u32 = 1;
 
@@ -121,6 +121,12 @@ pub struct Drain {
     pub tally: PodCounts,
 }
 
+impl Drain {
+    pub fn cause_names(&self) -> String {
+        self.causes.iter().map(|cause| cause.name()).collect::<Vec<_>>().join(", ")
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodCounts {
@@ -141,7 +147,7 @@ impl std::fmt::Display for PodCounts {
     }
 }
 
-/// One target on its way out of one group.
+/// One target on its way out of one target group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Deregistration {
@@ -175,7 +181,33 @@ pub enum TargetState {
     Gone,
 }
 
+impl std::fmt::Display for Deregistration {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.target.port {
+            Some(port) => write!(formatter, "{} (port {port})", self.group),
+            None => self.group.fmt(formatter),
+        }
+    }
+}
+
 impl Deregistration {
+    pub fn is(&self, group: &TargetGroup, target: &Target) -> bool {
+        self.target == *target && self.group == *group
+    }
+
+    pub fn is_among(&self, group: &TargetGroup, targets: &[Target]) -> bool {
+        self.group == *group && targets.contains(&self.target)
+    }
+
+    pub fn is_of(&self, pod: &Pod) -> bool {
+        self.pod.as_ref() == Some(&pod.id.uid)
+    }
+
+    /// `--nlb-hold`, for the target of a network load balancer.
+    pub fn nlb_hold(&self, policy: &Policy) -> Option<Duration> {
+        self.network.then_some(policy.nlb_hold)
+    }
+
     pub fn delay(&self) -> Option<Duration> {
         self.delay_seconds.map(seconds)
     }
@@ -196,21 +228,12 @@ impl Saved {
         self.drain.is_some() || self.cordoned || self.labelled || self.in_consul || !self.deregistrations.is_empty()
     }
 
-    /// Takes over what an earlier run stored, and keeps what this one learned before it read the Node.
-    pub fn resume(&mut self, stored: &Self) {
-        let recent = std::mem::replace(self, stored.clone());
-        for (key, heard) in recent.notices {
-            self.notices.entry(key).or_insert(heard);
-        }
-        self.drain = self.drain.take().or(recent.drain);
-        for deregistration in recent.deregistrations {
-            if self.deregistration(&deregistration.group, &deregistration.target).is_none() {
-                self.deregistrations.push(deregistration);
-            }
-        }
+    pub fn drain_started(&self) -> Option<Time> {
+        self.drain.as_ref().map(|drain| drain.started)
     }
 
-    pub fn deregistration(&mut self, group: &TargetGroup, target: &Target) -> Option<&mut Deregistration> {
-        self.deregistrations.iter_mut().find(|known| known.target == *target && known.group == *group)
+    /// The targets that are the node itself, rather than one of its pods.
+    pub fn node_targets(&self) -> impl Iterator<Item = &Deregistration> {
+        self.deregistrations.iter().filter(|known| known.pod.is_none())
     }
 }

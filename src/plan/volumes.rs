@@ -2,66 +2,83 @@
 
 use std::time::Duration;
 
-use super::subject::{claim, reason_to_stay};
-use super::{Planner, Seen, Wait, WaitKind};
+use super::fact::Unknown;
+use super::node::NodeFacts;
+use super::planner::{Planner, Reader};
+use super::pods::{self, PodsGone};
+use super::wait::{Progress, Wait, WaitKind, Waits};
 use crate::model::names::sha256;
 use crate::model::time::{seconds, spell};
-use crate::model::{Attachment, Drain, Event, Filter, Kind, Node, Pod, Query, Reason};
+use crate::model::{Attachment, Drain, Event, Filter, Kind, Node, Query, Reason};
 
 const DETACH_WAIT: Duration = seconds(120);
 
-pub fn await_detach(
-    planner: &mut Planner<'_>,
-    node: Option<&Node>,
-    own_pods: &Seen<'_, Pod>,
-    drain: &mut Drain,
-    pods_gone: bool,
-) {
-    let Some(node) = node else { return };
-    drain.volumes.extend(node.volumes.iter().cloned());
-    let Some(emptied) = drain.pods_gone.filter(|_| pods_gone && !drain.volumes.is_empty()) else { return };
+/// The pods have gone, and each of their volumes has detached or has been given up on.
+pub struct VolumesDetached(());
 
-    let (mut kept, mut unknown) = (Vec::new(), None);
-    let staying: Vec<&Pod> =
-        own_pods.iter().filter(|pod| !pod.finished && reason_to_stay(planner, pod, drain).is_some()).collect();
-    for (pod, name) in staying.iter().flat_map(|pod| pod.claims.iter().map(move |claim| (pod, &claim.name))) {
-        match claim(planner, &pod.id.namespace, name) {
-            Ok(claim) => kept.extend(claim.and_then(|claim| claim.handle.as_deref())),
-            Err(wait) => unknown = Some(wait),
-        }
-    }
-    for volume in drain.volumes.clone() {
-        let name = volume.rsplit(['^', '/']).next().unwrap_or(&volume);
-        if kept.iter().any(|handle| volume.strip_suffix(handle).is_some_and(|rest| rest.ends_with(['^', '/']))) {
-            continue;
-        }
-        let Some(wait) = attachment_wait(planner, node, &volume, name) else {
-            drain.volumes.remove(&volume);
-            continue;
-        };
-        if planner.reached(emptied + DETACH_WAIT) {
-            let message =
-                format!("volume {name} has not detached in {}, and is no longer waited for", spell(DETACH_WAIT));
-            planner.report(Some(drain), Event::new(Reason::VolumeStuck, message).on(name));
-        } else {
-            planner.wait(unknown.clone().unwrap_or(wait));
-        }
-    }
+/// The Node stops listing a volume when detaching begins, so each is remembered.
+pub fn record(node: &NodeFacts<'_>, drain: &mut Drain) {
+    drain.volumes.extend(node.own().iter().flat_map(|node| &node.volumes).cloned());
 }
 
-/// The Node stops listing a volume when detaching begins. Its VolumeAttachment goes when that has ended.
-fn attachment_wait(planner: &mut Planner<'_>, node: &Node, volume: &str, name: &str) -> Option<Wait> {
-    let detaching = Wait::new(WaitKind::Volume, format!("volume {name} is detaching"));
-    if node.volumes.contains(volume) {
-        return Some(detaching);
+pub fn await_detach(
+    planner: &mut Planner<'_>,
+    node: &NodeFacts<'_>,
+    drain: &mut Drain,
+    gone: PodsGone,
+) -> Progress<VolumesDetached> {
+    let Some(own) = node.own().filter(|_| !drain.volumes.is_empty()) else { return Ok(VolumesDetached(())) };
+    let (in_use, unknown) = handles_in_use(planner, node, drain);
+    let mut waits = Vec::new();
+    for volume in drain.volumes.clone() {
+        let name = volume.rsplit(['^', '/']).next().unwrap_or(&volume);
+        if in_use.iter().any(|handle| volume.strip_suffix(handle).is_some_and(|rest| rest.ends_with(['^', '/']))) {
+            continue;
+        }
+        match await_attachment_end(&mut planner.reader, own, &volume, name) {
+            Ok(()) => _ = drain.volumes.remove(&volume),
+            Err(_) if planner.inputs.reached(gone.since() + DETACH_WAIT) => {
+                let message =
+                    format!("volume {name} has not detached in {}, and is no longer waited for", spell(DETACH_WAIT));
+                planner.report(Some(drain), Event::new(Reason::VolumeStuck, message).on(name));
+            }
+            Err(wait) => waits.push(unknown.clone().map_or(wait, Wait::from)),
+        }
     }
-    let (driver, handle) = volume.strip_prefix("kubernetes.io/csi/")?.split_once('^')?;
-    let attachment = format!("csi-{}", sha256(&format!("{handle}{driver}{}", node.name)));
-    match planner
-        .look::<Attachment>(Query::new(Kind::Attachment, "", Filter::Named(attachment)), "VolumeAttachments")
-        .current()
+    Waits::until_none(waits).map(VolumesDetached)
+}
+
+/// The volumes of the pods that stay, and why there may be more.
+fn handles_in_use<'a>(
+    planner: &mut Planner<'a>,
+    node: &NodeFacts<'_>,
+    drain: &Drain,
+) -> (Vec<&'a str>, Option<Unknown>) {
+    let (mut handles, mut unknown) = (Vec::new(), None);
+    let (inputs, response) = (planner.inputs, planner.response);
+    for pod in
+        node.pods.iter().filter(|pod| !pod.finished && pods::reason_to_stay(inputs, response, drain, pod).is_some())
     {
-        Ok(attachments) => (!attachments.is_empty()).then_some(detaching),
-        Err(unknown) => Some(unknown),
+        for claim in &pod.claims {
+            match pods::read_claim(&mut planner.reader, &pod.id.namespace, &claim.name) {
+                Ok(claim) => handles.extend(claim.and_then(|claim| claim.handle.as_deref())),
+                Err(why) => unknown = Some(why),
+            }
+        }
     }
+    (handles, unknown)
+}
+
+/// A volume's VolumeAttachment goes when detaching has ended.
+fn await_attachment_end(reader: &mut Reader<'_>, node: &Node, volume: &str, name: &str) -> Result<(), Wait> {
+    let detaching = Err(Wait::new(WaitKind::Volume, format!("volume {name} is detaching")));
+    if node.volumes.contains(volume) {
+        return detaching;
+    }
+    let Some((driver, handle)) = volume.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^')) else {
+        return Ok(());
+    };
+    let attachment = Filter::Named(format!("csi-{}", sha256(&format!("{handle}{driver}{}", node.name))));
+    let attachments = reader.watch::<Attachment>(Query::new(Kind::Attachment, "", attachment), "VolumeAttachments");
+    if attachments.current()?.is_empty() { Ok(()) } else { detaching }
 }

@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::model::{Action, Event, Outcome, PodChange};
+use crate::model::{Action, Event, Outcome, StopMethod};
 use crate::plan::Plan;
 
 type By<M> = Family<[(&'static str, String); 1], M>;
@@ -96,11 +96,12 @@ impl Metrics {
     }
 
     pub(super) fn succeeded(&self, action: &Action, outcome: &Outcome) {
-        let method = match (action, outcome) {
-            (Action::ChangePod(_, PodChange::Evict { evacuated: true, .. }), Outcome::Done) => "evacuated",
-            (Action::ChangePod(_, PodChange::Evict { .. }), Outcome::Done) => "evicted",
-            (Action::ChangePod(_, PodChange::Delete { .. }), Outcome::Done) => "forced",
-            _ => return,
+        let (Action::ChangePod(_, change), Outcome::Done) = (action, outcome) else { return };
+        let method = match change.stop_method() {
+            Some(StopMethod::Evacuated) => "evacuated",
+            Some(StopMethod::Evicted) => "evicted",
+            Some(StopMethod::Forced) => "forced",
+            None => return,
         };
         self.pods.get_or_create(&by("method", method)).inc();
     }
@@ -126,7 +127,7 @@ impl Metrics {
         self.ready.set(plan.ready.into());
         self.waits.clear();
         for wait in &plan.waits {
-            self.waits.get_or_create(&by("kind", format!("{:?}", wait.kind))).inc();
+            self.waits.get_or_create(&by("kind", wait.kind.label())).inc();
         }
     }
 

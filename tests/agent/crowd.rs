@@ -1,12 +1,13 @@
 //! The real planner of each of 50 nodes that leave 3 groups together, on a virtual clock.
 
+use lastcall::agent::bookkeeping::Bookkeeping;
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
 use lastcall::model::notice::{Cause, Notice, Source};
 use lastcall::model::time::{Time, millis, seconds};
 use lastcall::model::{
     Action, Discovered, DiscoveredTarget, Health, Hook, Instance, Membership, NodeIdentity, Observation, Outcome,
-    Picture, Target, TargetGroup, TargetHealth,
+    Target, TargetGroup, TargetHealth,
 };
 use lastcall::plan::plan;
 
@@ -28,8 +29,9 @@ fn reads(delay: u64, discovery: fn(u64, &mut Discovered), earlier_survey: bool) 
     };
     for place in 0..NODES {
         let instance = Instance { id: target.id.clone(), ..Instance::default() };
-        let mut picture = Picture::new(instance, NodeIdentity::None, began, f64::from(place) / f64::from(NODES));
-        picture.observe(Observation::Heard(Notice::new(Cause::Termination, Source::Imds, began)), began, 0.0);
+        let mut books =
+            Bookkeeping::new(instance, NodeIdentity::None, false, began, f64::from(place) / f64::from(NODES));
+        books.observe(Observation::Heard(Notice::new(Cause::Termination, Source::Imds, began)), began, 0.0);
         let mut has_finished = false;
         for half_second in 0..400 {
             let (now, second) = (began + millis(half_second * 500), half_second / 2);
@@ -44,13 +46,12 @@ fn reads(delay: u64, discovery: fn(u64, &mut Discovered), earlier_survey: bool) 
                 discovery(second, &mut findings);
             }
             let asked = began + seconds(is_later_survey.into());
-            if picture.discovery != Some((asked, findings.clone())) {
-                picture.observe(Observation::Discovered(asked, findings), now, 0.0);
+            if books.picture.discovery != Some((asked, findings.clone())) {
+                books.observe(Observation::Discovered(asked, findings), now, 0.0);
             }
-            let plan = plan(&policy, &picture, now);
+            let plan = plan(&policy, &books.picture, &books.plan.saved, now);
             has_finished = plan.saved.drain.as_ref().is_some_and(|drain| drain.load_balancers_left.is_some());
-            picture.remember(plan.saved);
-            for action in plan.actions {
+            for action in books.adopt(plan, now).calls {
                 let outcome = match action {
                     Action::ReadTargets(_) => {
                         reads.push(second);
@@ -70,8 +71,7 @@ fn reads(delay: u64, discovery: fn(u64, &mut Discovered), earlier_survey: bool) 
                     }]),
                     _ => Outcome::Done,
                 };
-                picture.begin(&action, now);
-                picture.observe(Observation::Answered(Box::new(action), Ok(outcome)), now, 0.0);
+                books.observe(Observation::Answered(Box::new(action), Ok(outcome)), now, 0.0);
             }
         }
         assert!(has_finished, "node {place} never left its groups");

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod architecture;
 mod balancers;
 mod check;
 mod commands;
@@ -15,6 +16,7 @@ mod identity;
 mod moto;
 mod notices;
 mod other_drainers;
+mod planner;
 mod pods;
 mod process;
 mod properties;

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod promises;
+mod races;
 mod routes;
 mod run;
 mod scenario;
@@ -16,12 +17,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use lastcall::model::Policy;
 use lastcall::model::notice::HookName;
 use lastcall::model::time::{Time, seconds};
-use lastcall::model::{Action, Picture, PodChange};
+use lastcall::model::{Action, Picture, PodChange, Saved};
 use lastcall::plan::{Plan, WaitKind, plan};
 
 use promises::{Breach, Promise};
 use run::{Planner, run};
-use scenario::{Scenario, Warning};
+use scenario::Scenario;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -70,38 +71,15 @@ async fn the_promises_hold_in_random_worlds() {
     }
 }
 
-/// Each seed holds a rare race, for as long as `Scenario::random` draws the same worlds.
-#[test]
-fn the_promises_hold_in_rare_worlds() {
-    for (seed, race) in [
-        (3766, "a pod shows as stopping before its budget shows the eviction"),
-        (3805, "a pod turns ready after its group was read"),
-        (9375, "a pod is in Consul, and a stalled watch has not shown it"),
-        (28247, "a pod turns ready after Consul was listed"),
-    ] {
-        run(&Scenario::random(seed), plan, false)
-            .unwrap_or_else(|breach| panic!("SEED={seed}, where {race}: {breach:?}"));
-    }
-}
-
-#[test]
-fn a_node_that_was_drained_long_before_its_scale_in_is_not_late() {
-    let notices = vec![
-        (0, 1000, Warning::Request { withdrawn_after: 500_000 }),
-        (0, 300_000, Warning::ScaleIn { hook_after: 3000 }),
-    ];
-    run(&Scenario { nodes: 1, notices, ..Scenario::default() }, plan, false).unwrap();
-}
-
 fn hook(name: &str) -> Action {
     Action::Complete(HookName { group: "workers".into(), name: name.into() })
 }
 
 /// Each is the real planner with one fault put in.
 const BROKEN: [(Promise, Planner); 8] = [
-    (Promise::NeverEarly, |policy, picture, now| {
-        let mut plan = plan(policy, picture, now);
-        let only_balancers = plan.waits.iter().all(|wait| wait.kind == WaitKind::Balancer);
+    (Promise::NeverEarly, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
+        let only_balancers = plan.waits.iter().all(|wait| wait.kind == WaitKind::LoadBalancer);
         plan.actions.extend(
             plan.saved
                 .drain
@@ -111,45 +89,47 @@ const BROKEN: [(Promise, Planner); 8] = [
         );
         plan
     }),
-    (Promise::NeverLate, |policy, picture, now| {
-        let mut plan = plan(policy, picture, now);
+    (Promise::NeverLate, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
         plan.wake = plan.wake.map(|wake| wake + seconds(2));
         plan
     }),
-    (Promise::MakeBeforeBreak, |policy, picture, now| {
+    (Promise::MakeBeforeBreak, |policy, picture, saved, now| {
         replacing(
             policy,
             picture,
+            saved,
             now,
             |change| matches!(change, PodChange::Detach(_)),
             PodChange::Evict { evacuated: false, budget: None },
         )
     }),
-    (Promise::BudgetsHold, |policy, picture, now| {
+    (Promise::BudgetsHold, |policy, picture, saved, now| {
         replacing(
             policy,
             picture,
+            saved,
             now,
             |change| matches!(change, PodChange::Evict { budget: Some(_), .. }),
             PodChange::Delete { grace: seconds(1) },
         )
     }),
-    (Promise::OneFaultStopsOneThing, |policy, picture, now| {
-        let mut plan = plan(policy, picture, now);
+    (Promise::OneFaultStopsOneThing, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
         let is_blocked = plan.waits.iter().any(|wait| wait.kind.is_blocker());
         plan.actions.retain(|action| !is_blocked || !matches!(action, Action::Heartbeat(_)));
         plan
     }),
-    (Promise::CrashAnywhere, |policy, picture, now| {
-        let mut picture = picture.clone();
-        picture.saved.deregistrations.retain(|deregistration| deregistration.since >= picture.since);
-        plan(policy, &picture, now)
+    (Promise::CrashAnywhere, |policy, picture, saved, now| {
+        let mut saved = saved.clone();
+        saved.deregistrations.retain(|deregistration| deregistration.since >= picture.since);
+        plan(policy, picture, &saved, now)
     }),
-    (Promise::GoodNeighbour, |policy, picture, now| {
-        plan(&Policy { hook_pattern: wildmatch::WildMatch::new("*"), ..policy.clone() }, picture, now)
+    (Promise::GoodNeighbour, |policy, picture, saved, now| {
+        plan(&Policy { hook_pattern: wildmatch::WildMatch::new("*"), ..policy.clone() }, picture, saved, now)
     }),
-    (Promise::EveryDrainEnds, |policy, picture, now| {
-        let mut plan = plan(policy, picture, now);
+    (Promise::EveryDrainEnds, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
         plan.actions.retain(|action| !matches!(action, Action::ChangePod(_, PodChange::Mark(_))));
         plan
     }),
@@ -158,11 +138,12 @@ const BROKEN: [(Promise, Planner); 8] = [
 fn replacing(
     policy: &Policy,
     picture: &Picture,
+    saved: &Saved,
     now: Time,
     is_replaced: fn(&PodChange) -> bool,
     with: PodChange,
 ) -> Plan {
-    let mut plan = plan(policy, picture, now);
+    let mut plan = plan(policy, picture, saved, now);
     for action in &mut plan.actions {
         match action {
             Action::ChangePod(_, change) if is_replaced(change) => *change = with.clone(),

@@ -1,4 +1,4 @@
-//! The discovery's state and its decisions: what to read next, how fast, and whose turn it is to deregister.
+//! Discovery's state and its decisions: what to read next, how fast, and when each target may be deregistered.
 //!
 //! "Read since its notice" is told by a counter, not a clock: a client has the count at which it joined,
 //! and each reading the count at which it was asked for.
@@ -141,7 +141,7 @@ struct Row {
     targets: Vec<ClientTarget>,
 }
 
-/// A client's instance, its target, and its turn to deregister unless it is draining.
+/// A client's instance, its target, and when to deregister that unless it is draining.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct ClientTarget(String, Target, Option<Time>);
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lastcall::agent::bookkeeping::{Bookkeeping, DiscoveryChange};
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
 use lastcall::model::Policy;
@@ -9,7 +10,7 @@ use lastcall::model::notice::metadata::Topic;
 use lastcall::model::time::{Time, millis};
 use lastcall::model::{
     Action, Discovered, DiscoveredTarget, Health, Hook, Instance, Membership, NodeIdentity, Object, Observation,
-    Outcome, Picture, Query, Target, TargetGroup, TargetHealth, View,
+    Outcome, Picture, Query, Saved, Target, TargetGroup, TargetHealth,
 };
 use lastcall::plan::Plan;
 
@@ -18,7 +19,7 @@ use super::promises::{Breach, Judge};
 use super::routes::Routes;
 use super::scenario::{Fault, Scenario, Service, Warning};
 
-pub type Planner = fn(&Policy, &Picture, Time) -> Plan;
+pub type Planner = fn(&Policy, &Picture, &Saved, Time) -> Plan;
 
 pub const SPOT_NOTICE: u64 = 120_000;
 pub const DRAIN_TIMEOUT: u64 = 400_000;
@@ -57,10 +58,9 @@ pub struct Ec2 {
 #[derive(Default)]
 struct Agent {
     run: u32,
-    picture: Option<Picture>,
+    books: Option<Bookkeeping>,
     /// What each watch was last sent, and when that arrives.
     watches: BTreeMap<Query, (Option<BTreeMap<String, Object>>, u64)>,
-    discovery: Option<Time>,
     wake: Option<u64>,
 }
 
@@ -195,10 +195,15 @@ impl<'s> World<'s> {
                 self.cluster.machines[node].alive &= matches!(event, Happening::Crash);
                 self.agents[node] = Agent { run: run + 1, ..Agent::default() };
             }
-            Happening::Start if self.cluster.machines[node].alive && self.agents[node].picture.is_none() => {
+            Happening::Start if self.cluster.machines[node].alive && self.agents[node].books.is_none() => {
                 let instance = Instance { id: format!("i-{node}"), ..Instance::default() };
-                self.agents[node].picture =
-                    Some(Picture::new(instance, NodeIdentity::Named(node.to_string()), clock, self.random.f64()));
+                self.agents[node].books = Some(Bookkeeping::new(
+                    instance,
+                    NodeIdentity::Named(node.to_string()),
+                    false,
+                    clock,
+                    self.random.f64(),
+                ));
             }
             Happening::Wake => return Ok(self.agents[node].wake.take_if(|wake| *wake <= now).is_some()),
             // A call that has been sent takes effect even if its agent has died.
@@ -209,10 +214,7 @@ impl<'s> World<'s> {
             }
             Happening::Deliver(of_run, observation) if of_run == run => {
                 let chance = self.random.f64();
-                self.agents[node]
-                    .picture
-                    .iter_mut()
-                    .for_each(|picture| picture.observe(observation.clone(), clock, chance));
+                self.agents[node].books.iter_mut().for_each(|books| books.observe(observation.clone(), clock, chance));
                 return Ok(true);
             }
             Happening::Start | Happening::Discovery(..) | Happening::Deliver(..) => return Ok(false),
@@ -231,27 +233,19 @@ impl<'s> World<'s> {
 
     fn plan(&mut self, node: usize, planner: Planner, policy: &Policy) {
         let (clock, agent) = (time(self.now + self.skew(node)), &mut self.agents[node]);
-        let Some(picture) = &mut agent.picture else { return };
-        let plan = planner(policy, picture, clock);
-        picture.remember(plan.saved);
-        picture.views.retain(|query, _| plan.queries.contains(query));
-        agent.watches.retain(|query, _| plan.queries.contains(query));
-        for query in plan.queries {
-            picture.views.entry(query.clone()).or_insert_with(View::default);
-            agent.watches.entry(query).or_default();
-        }
-        plan.actions.iter().for_each(|action| picture.begin(action, clock));
-        let (run, asked) = (agent.run, plan.discovery.map(|request| request.asked));
-        let discovery = asked.filter(|_| agent.discovery != asked);
-        let wake = plan.wake.map(|wake| self.now + wake.since(clock).as_millis() as u64 + 1);
-        let new_wake = wake.filter(|_| wake != agent.wake);
-        (agent.discovery, agent.wake) = (asked, wake);
+        let Some(books) = &mut agent.books else { return };
+        let work = books.adopt(planner(policy, &books.picture, &books.plan.saved, clock), clock);
+        work.watches_to_stop.iter().flatten().for_each(|query| _ = agent.watches.remove(query));
+        agent.watches.extend(work.watches_to_start.into_iter().flatten().map(|query| (query, Default::default())));
+        let wake = books.plan.wake.map(|wake| self.now + wake.since(clock).as_millis() as u64 + 1);
+        let (run, new_wake) = (agent.run, wake.filter(|_| wake != agent.wake));
+        agent.wake = wake;
 
-        let events = plan
-            .actions
-            .into_iter()
-            .map(|action| Happening::Call(run, Box::new(action)))
-            .chain(discovery.map(|asked| Happening::Discovery(run, asked)));
+        let discovery = match work.discovery {
+            Some(DiscoveryChange::Start(request)) => Some(Happening::Discovery(run, request.asked)),
+            Some(DiscoveryChange::Stop) | None => None,
+        };
+        let events = work.calls.into_iter().map(|action| Happening::Call(run, Box::new(action))).chain(discovery);
         for event in events {
             let at = self.soon();
             self.at(at, node, event);

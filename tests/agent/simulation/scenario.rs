@@ -165,6 +165,22 @@ impl Scenario {
     }
 }
 
+impl Default for AppSpec {
+    fn default() -> Self {
+        Self {
+            kind: AppKind::StatefulSet,
+            replicas: 1,
+            max_unavailable: None,
+            start: 250,
+            stop: 3000,
+            grace: 30_000,
+            exposure: Exposure::None,
+            lookalike: false,
+            volume: false,
+        }
+    }
+}
+
 impl AppSpec {
     pub fn takes_traffic(&self) -> bool {
         matches!(self.exposure, Exposure::HostPort | Exposure::LocalService)

@@ -102,7 +102,7 @@ fn a_stream_of_newcomers_does_not_starve_the_first_client() {
 }
 
 #[test]
-fn the_quota_of_groups_with_a_crowd_fits_in_a_config_map() {
+fn the_quota_of_groups_with_many_nodes_fits_in_a_config_map() {
     let mut account = Account::new(3000, 100);
     account.join(0);
     account.serve(0);

@@ -1,0 +1,84 @@
+//! The annotations by which people steer a drain.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::time::parse_duration;
+use super::{Amount, names, parse_switch};
+
+/// What a pod's annotations ask for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodAnnotations {
+    pub surge: Option<bool>,
+    pub max_surge: Option<Amount>,
+    pub min_available: Option<Amount>,
+    pub wait: Option<WaitPolicy>,
+    pub do_not_disrupt: Option<WaitPolicy>,
+    pub mistakes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WaitPolicy {
+    UntilFinished,
+    For(Duration),
+}
+
+impl PodAnnotations {
+    pub fn read(annotations: &BTreeMap<String, String>) -> Self {
+        let mut reader = AnnotationReader { annotations, mistakes: Vec::new() };
+        Self {
+            surge: reader.read(names::SURGE, parse_switch),
+            max_surge: reader.read(names::MAX_SURGE, str::parse),
+            min_available: reader.read(names::MIN_AVAILABLE, Amount::parse_part),
+            wait: reader.read(names::WAIT, parse_wait_policy).flatten(),
+            do_not_disrupt: reader.read(names::DO_NOT_DISRUPT, parse_wait_policy).flatten(),
+            mistakes: reader.mistakes,
+        }
+    }
+}
+
+/// Reads annotations, and collects what is wrong with them.
+pub struct AnnotationReader<'a> {
+    pub annotations: &'a BTreeMap<String, String>,
+    pub mistakes: Vec<String>,
+}
+
+impl AnnotationReader<'_> {
+    pub fn read<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let value = self.annotations.get(name)?;
+        let mistake = |why: String| format!("{name}: \"{value:.60}\" is {why}; the default is used");
+        parse(value).map_err(|why| self.mistakes.push(mistake(why))).ok()
+    }
+}
+
+fn parse_wait_policy(text: &str) -> Result<Option<WaitPolicy>, String> {
+    match parse_switch(text) {
+        Ok(wanted) => Ok(wanted.then_some(WaitPolicy::UntilFinished)),
+        Err(_) => parse_duration(text).map(|duration| Some(WaitPolicy::For(duration))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn annotations(annotations: &[(&str, &str)]) -> PodAnnotations {
+        PodAnnotations::read(&annotations.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
+    }
+
+    #[test]
+    fn case_and_spaces_do_not_matter() {
+        let read = annotations(&[(names::SURGE, " False\n"), (names::MIN_AVAILABLE, "75 %"), (names::WAIT, "10M")]);
+        assert_eq!((read.surge, read.min_available), (Some(false), Some(Amount::Percent(75))));
+        assert_eq!(read.wait, Some(WaitPolicy::For(Duration::from_secs(600))));
+        assert_eq!(read.mistakes, [""; 0]);
+    }
+
+    #[test]
+    fn each_mistake_is_named_and_gives_the_default() {
+        let read = annotations(&[(names::MAX_SURGE, "-1"), (names::MIN_AVAILABLE, "150%"), (names::WAIT, "a while")]);
+        assert_eq!((read.max_surge, read.min_available, read.wait), (None, None, None));
+        assert_eq!(read.mistakes.len(), 3);
+        assert_eq!(read.mistakes[1], "lastcall/min-available: \"150%\" is more than 100%; the default is used");
+    }
+}

@@ -1,0 +1,83 @@
+//! Facts about a Node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::notice::message::is_instance_id;
+use super::notice::{Addressed, Cause};
+use super::time::{Time, seconds};
+use super::{Instance, Saved};
+
+/// How long a kubelet that is just starting gets to register its Node.
+pub const JOIN_WAIT: Duration = seconds(45);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub version: u64,
+    /// The instance in its provider id.
+    pub instance: Option<String>,
+    pub region: Option<String>,
+    /// Tells its node pool from others, as far as its labels do.
+    pub pool: String,
+    /// The instance in the label that its agent sets.
+    pub agent: Option<String>,
+    pub addresses: Vec<String>,
+    pub boot: String,
+    pub not_ready_since: Option<Time>,
+    pub cordoned: bool,
+    pub excluded: bool,
+    /// Its exclusion label is there, with the value `false`.
+    pub included: bool,
+    pub autoscaler_taint: Option<&'static str>,
+    pub drain_requested: bool,
+    /// By annotation name; `None` where the value is unreadable.
+    pub relayed: BTreeMap<String, Option<Addressed>>,
+    pub saved: Option<Saved>,
+    pub condition: Option<Condition>,
+    pub volumes: BTreeSet<String>,
+    /// Annotations that could not be read.
+    pub mistakes: Vec<String>,
+}
+
+impl Node {
+    pub fn instance_id(&self) -> Option<&str> {
+        self.instance.as_deref().or(self.agent.as_deref())
+    }
+
+    /// The instance, for where IMDS cannot be asked.
+    pub fn as_instance(&self) -> Option<Instance> {
+        let id = self.instance_id().filter(|id| is_instance_id(id))?.to_owned();
+        Some(Instance { id, addresses: self.addresses.clone(), ..Instance::default() })
+    }
+
+    pub fn has_our_exclusion(&self) -> bool {
+        self.excluded && self.saved.as_ref().is_some_and(|stored| stored.labelled)
+    }
+
+    /// Whether the drain annotation was meant for an earlier instance of the same name.
+    pub fn has_inherited_request(&self, instance: &str) -> bool {
+        let earlier = self.saved.as_ref().filter(|stored| stored.instance != instance);
+        earlier.is_some_and(|stored| stored.notices.contains_key(Cause::Requested.name()))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.cordoned || self.excluded || self.autoscaler_taint.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub drained: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+/// The reasons that the commands act on.
+impl Condition {
+    pub const WATCHING: &str = "Watching";
+    pub const BLOCKED: &str = "Blocked";
+    pub const DRAINED: &str = "Drained";
+    pub const RETURNING: &str = "Returning";
+}

@@ -1,0 +1,61 @@
+//! The stages of a drain, which run side by side, and their undoing.
+
+use super::finish::{self, Drained};
+use super::node::{self, NodeFacts};
+use super::planner::Planner;
+use super::pods::{self, PodForecast};
+use super::routes::{self, Traffic};
+use super::wait::Wait;
+use super::{hook, load_balancers, notices, volumes};
+use crate::model::Drain;
+
+#[derive(Default)]
+pub struct Status {
+    pub waits: Vec<Wait>,
+    pub forecasts: Vec<PodForecast>,
+    pub consul_trouble: Option<String>,
+    pub may_terminate: bool,
+}
+
+pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut Drain) -> Status {
+    // Record
+    let hooks = hook::record(planner, drain);
+    let deadline = notices::deadline(planner, hooks.deadline);
+    drain.deadline = deadline.map(|deadline| deadline.at);
+    let cordon = node::await_cordon(planner, node, drain);
+    pods::record_tolerating(node, drain);
+    volumes::record(node, drain);
+
+    // Derive
+    let situation = pods::Situation { saved: &planner.saved, drain, response: planner.response, deadline };
+    let facts = pods::derive(&mut planner.reader, node, situation);
+
+    // Decide
+    hook::keep_alive(planner, &hooks, drain);
+    let load_balancers = if planner.response.leave_load_balancers {
+        let hold = pods::await_other_endpoints(planner, node, &facts, drain);
+        load_balancers::leave(planner, node, drain, hold)
+    } else {
+        load_balancers::stay(planner, node, drain)
+    };
+    let mut traffic = Traffic::default();
+    let pods = pods::move_off(planner, node, &facts, &mut traffic, drain);
+    let routes = traffic.apply(planner, node, drain, pods.is_ok());
+    let volumes = pods.and_then(|gone| volumes::await_detach(planner, node, drain, gone));
+    let (drained, waits) = Drained::of(cordon, load_balancers, routes, volumes);
+
+    let finished = drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, drained, &waits)).flatten();
+    Status {
+        may_terminate: finished.is_some_and(|finished| hook::complete(planner, &hooks, drain, finished)),
+        forecasts: pods::forecast(planner, &facts),
+        consul_trouble: node.own().and_then(|_| routes::consul_trouble(planner.inputs)),
+        waits,
+    }
+}
+
+/// With no drain, takes back whatever an earlier one has left.
+pub fn undo(planner: &mut Planner<'_>, node: &NodeFacts<'_>) -> Status {
+    let mut waits = routes::undo(planner, node);
+    waits.extend(pods::undo(planner, node));
+    Status { waits, ..Status::default() }
+}

@@ -1,0 +1,75 @@
+//! Questions about the settings, the picture and the time. None of them starts a call or a watch.
+
+use std::cell::Cell;
+
+use crate::model::time::Time;
+use crate::model::{Action, Answer, Call, CallKey, Picture, Pod, PodHistory, Policy};
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub policy: &'a Policy,
+    pub picture: &'a Picture,
+    pub now: Time,
+    wake: &'a Cell<Option<Time>>,
+}
+
+impl<'a> Inputs<'a> {
+    /// `wake` ends up as the earliest moment at which an answer of [`Self::reached`] changes.
+    pub fn new(policy: &'a Policy, picture: &'a Picture, now: Time, wake: &'a Cell<Option<Time>>) -> Self {
+        Self { policy, picture, now, wake }
+    }
+
+    /// Whether `moment` has come. Rules read the clock through this, so that the next plan is made when it does.
+    pub fn reached(self, moment: Time) -> bool {
+        if self.now < moment {
+            self.wake_at(moment);
+        }
+        self.now >= moment
+    }
+
+    pub fn wake_at(self, moment: Time) {
+        self.wake.set(Some(self.wake.get().map_or(moment, |wake| wake.min(moment))));
+    }
+
+    pub fn call(self, key: &CallKey) -> Option<&'a Call> {
+        self.picture.calls.get(key)
+    }
+
+    /// Why the call's last attempt failed, if it did.
+    pub fn error(self, key: &CallKey) -> Option<&'a String> {
+        self.call(key)?.error.as_ref()
+    }
+
+    pub fn answer(self, action: &Action) -> Option<&'a Answer> {
+        self.call(&action.key())?.answer.as_ref()
+    }
+
+    pub fn is_in_flight(self, key: &CallKey) -> bool {
+        self.call(key).is_some_and(|call| call.in_flight)
+    }
+
+    /// Whether a write is in flight, or has happened and is not yet in the object at `version`.
+    pub fn is_writing(self, key: &CallKey, version: u64) -> bool {
+        self.call(key).is_some_and(|call| call.in_flight || call.written > version)
+    }
+
+    /// Whether this view of the pod lacks a write of ours.
+    pub fn is_changing(self, pod: &Pod) -> bool {
+        self.is_writing(&CallKey::change_pod(&pod.id), pod.version)
+    }
+
+    /// What we have done to the pod in this drain.
+    pub fn history(self, pod: &Pod) -> Option<&'a PodHistory> {
+        self.picture.history.get(&pod.id.uid)
+    }
+
+    /// Whether the pod has ended or has been told to stop, even if no watch shows that yet.
+    pub fn is_stopping(self, pod: &Pod) -> bool {
+        !pod.is_running() || self.history(pod).is_some_and(|history| history.stopped.is_some())
+    }
+
+    /// When a PodDisruptionBudget last refused the pod's eviction, and that budget's version.
+    pub fn refusal(self, pod: &Pod) -> Option<(Time, Option<u64>)> {
+        self.history(pod)?.refused
+    }
+}

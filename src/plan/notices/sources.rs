@@ -1,0 +1,55 @@
+//! The notices that IMDS, the queue, the host and the Node show now.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::notice::metadata::Topic;
+use crate::model::notice::{Cause, Notice, Source};
+use crate::model::time::seconds;
+use crate::model::{Node, Saved};
+use crate::plan::inputs::Inputs;
+
+/// The Node's watch and the pods' watch may report one drainer's cordon and eviction in either order.
+const WATCH_LAG: Duration = seconds(2);
+
+/// By key.
+pub type Offered = BTreeMap<String, Notice>;
+
+pub fn offered(inputs: Inputs<'_>, saved: &Saved, node: Option<&Node>) -> Offered {
+    let picture = inputs.picture;
+    let relayed = node.iter().flat_map(|node| node.relayed.values().flatten());
+    let relayed = relayed.filter(|to| to.instance == picture.instance.id).map(|to| &to.notice);
+    let direct = picture.metadata.values().flatten().chain(picture.heard.values()).chain(relayed).cloned();
+    let on_node = node.into_iter().flat_map(|node| causes_on_node(inputs, saved, node));
+    let all = direct.chain(on_node.map(|cause| Notice::new(cause, Source::Node, inputs.now)));
+    all.map(|notice| (notice.key(), notice)).collect()
+}
+
+fn causes_on_node(inputs: Inputs<'_>, saved: &Saved, node: &Node) -> impl Iterator<Item = Cause> + use<> {
+    let Inputs { picture, policy, .. } = inputs;
+    let evicted_by_another =
+        picture.cordoned_since.zip(picture.foreign_eviction).is_some_and(|(cordoned, (seen, happened))| {
+            seen + WATCH_LAG >= cordoned && saved.called_off.is_none_or(|ended| happened > ended)
+        });
+    let cordoned_by_another = node.cordoned && !node.saved.as_ref().is_some_and(|stored| stored.cordoned);
+    let assisting = saved.notices.contains_key(Cause::OtherDrainer.name());
+    let other_drainer = cordoned_by_another && (assisting || evicted_by_another && saved.drain.is_none());
+    [
+        (Cause::Requested, node.drain_requested && !node.has_inherited_request(&picture.instance.id)),
+        (Cause::Autoscaler, policy.assist && node.autoscaler_taint.is_some()),
+        (Cause::OtherDrainer, policy.assist && other_drainer),
+    ]
+    .into_iter()
+    .filter_map(|(cause, present)| present.then_some(cause))
+}
+
+/// Whether a notice that its source no longer shows has been taken back. A termination cannot be.
+pub fn can_withdraw(inputs: Inputs<'_>, node: Option<&Node>, notice: &Notice) -> bool {
+    match (notice.source, notice.cause) {
+        (Source::Node, _) => node.is_some(),
+        (Source::Host, _) => true,
+        (Source::Imds, Cause::Maintenance) => inputs.picture.metadata.contains_key(&Topic::Maintenance),
+        (Source::Imds, Cause::WarmPool) => inputs.picture.metadata.contains_key(&Topic::Lifecycle),
+        _ => false,
+    }
+}

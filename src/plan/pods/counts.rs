@@ -1,0 +1,31 @@
+//! A workload's counts while one plan is made, so that two of its pods do not rely on the same slack.
+
+use std::collections::BTreeSet;
+
+use super::replicas::{Replicas, is_marked};
+use crate::model::Pod;
+use crate::plan::inputs::Inputs;
+
+#[derive(Default)]
+pub struct Counts<'a> {
+    /// The UIDs of the available pods that are not marked as leaving.
+    pub staying: BTreeSet<&'a str>,
+    /// The pods that hold a place under `maxSurge`.
+    pub surging: u32,
+    /// This plan has given one of our pods such a place.
+    pub has_placed: bool,
+    /// This plan has let one of our pods go below the minimum available.
+    pub has_gone_below_minimum: bool,
+}
+
+impl<'a> Counts<'a> {
+    pub fn new(inputs: Inputs<'_>, replicas: &Replicas<'a>) -> Self {
+        let staying = replicas.available().filter(|pod| !is_marked(inputs, pod)).map(|pod| pod.id.uid.as_str());
+        Self { staying: staying.collect(), surging: replicas.surging, ..Self::default() }
+    }
+
+    /// How many available pods would be left if `pod` went.
+    pub fn others_staying(&self, pod: &Pod) -> u32 {
+        self.staying.len() as u32 - u32::from(self.staying.contains(pod.id.uid.as_str()))
+    }
+}

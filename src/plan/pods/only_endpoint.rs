@@ -1,0 +1,85 @@
+//! Keeps the node in its load balancers while it has a Service's only endpoint and another is on its way.
+
+use std::time::Duration;
+
+use super::facts::{LeavingPod, PodFacts};
+use super::replicas::Replicas;
+use crate::model::time::seconds;
+use crate::model::{Drain, Pod};
+use crate::plan::fact::Unknown;
+use crate::plan::load_balancers::LABEL_WAIT;
+use crate::plan::node::NodeFacts;
+use crate::plan::planner::Planner;
+use crate::plan::routes;
+use crate::plan::wait::{Wait, WaitKind};
+
+/// How long a ready replacement gets to pass its load balancer's health checks.
+const HEALTH_WAIT: Duration = seconds(60);
+/// How long a Kubernetes that does answer gets to show what the node's pods are.
+const READING_WAIT: Duration = seconds(10);
+
+/// Clears the node to leave its load balancers, as soon as no pod needs it in them.
+pub fn await_other_endpoints(
+    planner: &mut Planner<'_>,
+    node: &NodeFacts<'_>,
+    facts: &PodFacts<'_>,
+    drain: &mut Drain,
+) -> Result<(), Wait> {
+    if drain.leaving.is_some() {
+        return Ok(());
+    }
+    let (inputs, mut holds) = (planner.inputs, Vec::<Wait>::new());
+    if !node.pods.is_listed() && node.pods.unknown().is_none_or(Unknown::is_pending) {
+        holds.push(Unknown::pending("the node's pods").into());
+    }
+    for leaving in facts.leaving.iter().filter(|leaving| leaving.pod.is_running()) {
+        let hold = match (&leaving.move_by, &leaving.workload) {
+            (Err(unknown), _) => Some(unknown.clone().into()),
+            (Ok(_), Some(replicas)) if leaving.backend.is_reached_through_node() && leaving.is_for_evacuation() => {
+                await_other_endpoint(planner, leaving, replicas, drain).err()
+            }
+            _ => None,
+        };
+        let is_in_time = leaving.last_moment.is_none_or(|last| !inputs.reached(last));
+        holds.extend(hold.filter(|hold| is_in_time && hold.kind != WaitKind::Fault));
+    }
+    let began = drain.started.max(inputs.picture.since);
+    let unread_until = began + if drain.closed.is_some() { READING_WAIT } else { LABEL_WAIT };
+    holds.retain(|hold| hold.kind != WaitKind::Reading || !inputs.reached(unread_until));
+    holds.into_iter().min_by_key(|hold| hold.kind).map_or(Ok(()), Err)?;
+    drain.leaving = Some(inputs.now);
+    Ok(())
+}
+
+fn await_other_endpoint(
+    planner: &mut Planner<'_>,
+    leaving: &LeavingPod<'_>,
+    replicas: &Replicas<'_>,
+    drain: &Drain,
+) -> Result<(), Wait> {
+    let (inputs, pod, reader) = (planner.inputs, leaving.pod, &mut planner.reader);
+    replicas.running.as_ref().map_err(Unknown::clone)?;
+    if leaving.may_finish.is_some() {
+        return Ok(());
+    }
+    // Its own detachment has to show first. Of several nodes that drain together, the last then sees all the others.
+    let Some(detachment) = replicas.find(pod).and_then(|seen| seen.detachment.as_ref()) else {
+        return Err(Wait::new(WaitKind::Reading, format!("detaching pod {}", pod.id)));
+    };
+    let endpoints = routes::ready_endpoints(reader, &pod.id.namespace, &leaving.backend.services)?;
+    let is_foreign = |(uid, node): (&&str, &&str)| {
+        Some(*node) != pod.node.as_deref() && !replicas.pods().any(|own| own.id.uid == *uid)
+    };
+    let has_other_backends = !endpoints.is_empty() && endpoints.iter().all(|ready| ready.iter().any(is_foreign));
+    let elsewhere: Vec<&Pod> = replicas.available().filter(|other| other.node != pod.node && !other.detached).collect();
+    let first_ready = elsewhere.iter().filter_map(|other| other.ready_since).min();
+    let is_covered = has_other_backends
+        || first_ready.is_some_and(|ready| inputs.reached(ready + HEALTH_WAIT))
+        || !elsewhere.is_empty()
+            && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &elsewhere);
+    if is_covered || inputs.reached(detachment.at + inputs.policy.surge_timeout) {
+        return Ok(());
+    }
+    let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
+    Err(Wait::new(WaitKind::Replacement, why))
+}

@@ -1,0 +1,37 @@
+//! The steps of a pod's move, in order. A pod that passes them all is evicted.
+
+mod await_budget;
+mod await_consul_checks;
+mod await_cordon;
+mod await_facts;
+mod await_order;
+mod await_replacement;
+mod fall_back;
+mod keep_available;
+mod leave_routes;
+mod leave_to_other_drainer;
+mod let_finish;
+mod mark;
+mod reattach;
+mod start_replacement;
+
+use super::step::Step;
+use crate::plan::routes::Scope;
+
+pub use await_budget::refusal_by;
+
+pub const STEPS: &[&dyn Step] = &[
+    &await_cordon::AwaitCordon,
+    &let_finish::LetFinish,
+    &await_facts::AwaitFacts,
+    &reattach::Reattach,
+    &start_replacement::StartReplacement,
+    &await_replacement::AwaitReplacement,
+    &leave_to_other_drainer::LeaveToOtherDrainer,
+    &await_consul_checks::AwaitConsulChecks,
+    &leave_routes::LeaveRoutes(Scope::Node),
+    &await_order::AwaitOrder,
+    &await_budget::AwaitBudget,
+    &keep_available::KeepAvailable,
+    &leave_routes::LeaveRoutes(Scope::Pod),
+];

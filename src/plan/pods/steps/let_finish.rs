@@ -1,0 +1,22 @@
+//! A pod whose annotation asks for it is left to finish.
+
+use crate::plan::pods::forecast::{Method, PodForecast};
+use crate::plan::pods::step::{Context, Halt, Step, Subject};
+use crate::plan::wait::WaitKind;
+
+pub struct LetFinish;
+
+impl Step for LetFinish {
+    fn take<'a>(&self, subject: &Subject<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<(), Halt> {
+        let Some((annotation, until)) = subject.leaving.may_finish else { return Ok(()) };
+        let until = until.map(|until| format!(" until {until}")).unwrap_or_default();
+        Halt::wait(WaitKind::Annotation, format!("{annotation} lets it finish{until}"))
+    }
+
+    fn forecast(&self, subject: &Subject<'_, '_>, _: u32, forecast: &mut PodForecast) {
+        if let Some((annotation, until)) = subject.leaving.may_finish {
+            let expected = until.map(|until| until.since(subject.inputs.now));
+            forecast.settle(Method::Wait, format!("{annotation} lets it finish"), expected);
+        }
+    }
+}

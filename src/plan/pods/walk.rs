@@ -1,0 +1,119 @@
+//! Takes each pod through the steps: to move it on, or to forecast its move.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::allowances::allowances;
+use super::counts::Counts;
+use super::facts::{LeavingPod, Phase, PodFacts};
+use super::forecast::{Method, PodForecast};
+use super::method::MoveBy;
+use super::step::{Context, Halt, Step, Subject};
+use super::steps::{STEPS, refusal_by};
+use crate::model::time::seconds;
+use crate::model::{Action, Drain, PodChange};
+use crate::plan::planner::Planner;
+use crate::plan::routes::Traffic;
+use crate::plan::wait::{Wait, WaitKind};
+
+/// How long a withdrawn drain waits for a ready replacement to become available, or for a budget to open.
+const WIND_DOWN: Duration = seconds(60);
+
+fn steps_of(subject: &Subject<'_, '_>) -> impl Iterator<Item = &'static dyn Step> {
+    STEPS.iter().copied().filter(|step| step.applies(subject))
+}
+
+fn workload_uid<'a>(leaving: &LeavingPod<'a>) -> Option<&'a str> {
+    Some(&leaving.workload.as_ref()?.workload.uid)
+}
+
+/// Asks for each pod's next call, and returns one wait for each pod.
+pub fn advance<'a>(
+    planner: &mut Planner<'a>,
+    all: &PodFacts<'a>,
+    traffic: &mut Traffic,
+    drain: &mut Drain,
+) -> Vec<Wait> {
+    let (inputs, response) = (planner.inputs, planner.response);
+    let (allowances, mut counts) = (&mut allowances(inputs, all), BTreeMap::new());
+    let advance = |leaving: &LeavingPod<'a>| {
+        let new = || leaving.workload.as_ref().map(|replicas| Counts::new(inputs, replicas)).unwrap_or_default();
+        let counts = counts.entry(workload_uid(leaving)).or_insert_with(new);
+        let mut context = Context { planner, drain, traffic, allowances, counts };
+        advance_pod(&Subject { inputs, response, leaving, all }, &mut context).about(&leaving.pod.id)
+    };
+    all.awaited().map(advance).collect()
+}
+
+fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Wait {
+    let (leaving, pod, stopping) = (subject.leaving, subject.leaving.pod, Wait::new(WaitKind::Stopping, "stopping"));
+    if let (Some(last), Phase::Changing | Phase::InTraffic | Phase::OutOfTraffic) = (leaving.last_moment, leaving.phase)
+    {
+        context.traffic.leave_if_late(context.planner, context.drain, &leaving.backend, last);
+    }
+    let halt = match leaving.phase {
+        Phase::Stopping | Phase::Stuck => return stopping,
+        Phase::Overdue => {
+            context.traffic.keep_out(pod);
+            let delete = Action::ChangePod(pod.id.clone(), PodChange::Delete { grace: pod.grace.max(seconds(1)) });
+            return stopping.unless_failed("delete it", context.planner.call(delete));
+        }
+        Phase::Changing => Halt::Busy,
+        Phase::InTraffic | Phase::OutOfTraffic => {
+            steps_of(subject).find_map(|step| step.take(subject, context).err()).unwrap_or_else(|| {
+                let budget = leaving.budgets.first().map(|budget| budget.version);
+                Halt::Change(PodChange::Evict { evacuated: pod.detached, budget })
+            })
+        }
+    };
+    let (change, wait) = resolve(subject, context, halt);
+    let error = change.and_then(|change| context.planner.call(Action::ChangePod(pod.id.clone(), change)));
+    wait.unless_failed("move it", error)
+}
+
+/// The write that follows from a halt, and what the pod is shown to wait for.
+fn resolve(subject: &Subject<'_, '_>, context: &mut Context<'_, '_>, halt: Halt) -> (Option<PodChange>, Wait) {
+    let (inputs, pod) = (subject.inputs, subject.leaving.pod);
+    // Trying a closed budget again does not make the pod any less blocked.
+    let under_way = || match inputs.refusal(pod) {
+        Some(_) => Wait::new(WaitKind::Budget, refusal_by(&subject.leaving.budgets)),
+        None => Wait::new(WaitKind::Turn, "being moved"),
+    };
+    match halt {
+        Halt::Change(change) => (Some(change), under_way()),
+        Halt::Busy => (None, under_way()),
+        Halt::Wait(wait) | Halt::Hold(wait)
+            if wait.kind <= WaitKind::Replacement
+                && context.drain.withdrawn.is_some_and(|at| inputs.reached(at + WIND_DOWN)) =>
+        {
+            (pod.detachment.clone().map(PodChange::Reattach), wait)
+        }
+        Halt::Wait(wait) => {
+            context.traffic.put_back(pod);
+            (pod.mark.map(|_| PodChange::Unmark), wait)
+        }
+        Halt::Hold(wait) => (None, wait),
+    }
+}
+
+pub fn forecast<'a>(planner: &Planner<'a>, all: &PodFacts<'a>) -> Vec<PodForecast> {
+    let mut queues: BTreeMap<&str, u32> = BTreeMap::new();
+    let forecast = |leaving: &LeavingPod<'a>| {
+        let (pod, subject) =
+            (leaving.pod, Subject { inputs: planner.inputs, response: planner.response, leaving, all });
+        let why = if let Ok(MoveBy::Eviction(why)) = &leaving.move_by { why } else { "" };
+        let mut forecast = PodForecast::new(pod, Method::Evict, why);
+        (forecast.last_moment, forecast.has_budget) = (leaving.last_moment, !leaving.budgets.is_empty());
+        forecast.races_proxies = !leaving.backend.services.is_empty() && !pod.has_pre_stop;
+        if !pod.is_running() {
+            forecast.settle(Method::Evict, why.to_owned(), Some(Duration::ZERO));
+        }
+        let queue = workload_uid(leaving).map(|uid| queues.entry(uid).or_default());
+        let ahead = queue.as_deref().copied().unwrap_or_default();
+        steps_of(&subject).for_each(|step| step.forecast(&subject, ahead, &mut forecast));
+        queue.into_iter().for_each(|queue| *queue += u32::from(!forecast.is_settled()));
+        forecast
+    };
+    let staying = all.staying.iter().map(|(pod, why)| PodForecast::new(pod, Method::Stay, why));
+    staying.chain(all.awaited().map(forecast)).collect()
+}

@@ -1,0 +1,21 @@
+//! What the notices in force ask for, taken together.
+
+use crate::model::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Response {
+    pub cordon: bool,
+    pub evacuate: bool,
+    /// Without it, pods that cannot be evacuated are left to another drainer.
+    pub evict: bool,
+    pub leave_load_balancers: bool,
+    /// EC2 takes the instance within two minutes.
+    pub urgent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Deadline {
+    pub at: Time,
+    /// When the warning began.
+    pub from: Time,
+}

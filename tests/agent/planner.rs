@@ -1,0 +1,7 @@
+//! Table tests of the planner's rules. They need no control plane: `cargo test --test agent planner::`.
+
+mod facts;
+mod hook;
+mod notices;
+mod routes;
+mod steps;

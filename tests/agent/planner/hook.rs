@@ -1,0 +1,84 @@
+//! Which hooks are kept alive, when they are completed, and the deadline that they set.
+
+use super::facts::*;
+
+fn hook(name: &str) -> Hook {
+    Hook {
+        name: name.into(),
+        heartbeat: seconds(300),
+        global_timeout: seconds(1000),
+        target_arn: None,
+        abandons: false,
+    }
+}
+
+/// An empty, cordoned node, just after our hook was seen to hold it.
+pub fn held() -> Facts {
+    let mut facts = Facts::idle();
+    facts.hear(Notice::new(Cause::Termination, Source::Imds, at(0)));
+    (facts.node.cordoned, facts.lifecycle_state, facts.elapsed) = (true, "Terminating:Wait", 1);
+    facts.hooks = vec![hook("lastcall"), hook("logs")];
+    facts.stored().drain =
+        Some(Drain { started: at(-9), closed: Some(at(-9)), pods_gone: Some(at(-9)), ..Drain::default() });
+    facts
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_hook_is_completed_only_when_every_stage_is_done() {
+    const HELD: &str = "Heartbeat lastcall";
+    const COMPLETED: &str = "Heartbeat lastcall, Complete lastcall";
+    fn in_consul(facts: &mut Facts) {
+        (facts.policy.consul_buffer, facts.consul.entries) = (Some(seconds(5)), vec![ServiceInstance::default()]);
+        facts.consul.critical = Some([ServiceInstanceId::default()].into());
+    }
+    check(held, calls, &[
+        ("nothing needs the node", |_| {}, COMPLETED),
+        ("it is not cordoned", |f| f.node.cordoned = false, HELD),
+        ("the Node cannot be read", |f| f.denied.push(Kind::Node), HELD),
+        ("its pods are not listed yet", |f| f.silent.push(Kind::Pod), HELD),
+        ("its pods cannot be read", |f| f.denied.push(Kind::Pod), HELD),
+        ("nor listed afresh", |f| f.failing.push("count_pods"), HELD),
+        ("a pod is stopping", |f| f.add_pod(NODE).terminating = Some(at(30)), HELD),
+        ("a volume is attached", |f| f.node.volumes = ["vol-1".into()].into(), HELD),
+        ("for two minutes", |f| (f.node.volumes, f.elapsed) = (["vol-1".into()].into(), 120), COMPLETED),
+        ("a target is draining", |f| f.target("nodes", INSTANCE, Health::Draining), HELD),
+        ("Consul has a leftover", in_consul, HELD),
+        ("the deadline has come", |f| (f.node.cordoned, f.elapsed) = (false, 998), COMPLETED),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_our_own_hooks_are_touched_and_only_once_they_have_begun() {
+    fn announce(facts: &mut Facts) {
+        let hook = Some(HookName { group: "workers".into(), name: "lastcall".into() });
+        facts.hear(Notice { hook, ..Notice::new(Cause::Termination, Source::Queue, at(0)) });
+    }
+    fn complete(facts: &mut Facts) {
+        let hook = HookName { group: "workers".into(), name: "lastcall".into() };
+        facts.answered.push((Action::Complete(hook), Ok(Outcome::Done)));
+    }
+    check(held, |plan| (calls(plan).contains("Complete lastcall"), plan.may_terminate), &[
+        ("it has begun", |_| {}, (true, false)),
+        ("it has not", |f| f.lifecycle_state = "Terminating", (false, false)),
+        ("but its message has come", |f| { announce(f); f.lifecycle_state = "InService"; }, (true, false)),
+        ("it has been completed", complete, (false, true)),
+        ("the instance is past its hooks", |f| f.lifecycle_state = "Terminating:Proceed", (false, true)),
+        ("only another's hook holds it", |f| _ = f.hooks.remove(0), (false, true)),
+        ("the hooks cannot be read", |f| f.failing.push("read_hooks"), (false, false)),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_deadline_comes_from_the_hooks() {
+    check(held, |plan| plan.saved.drain.as_ref().unwrap().deadline, &[
+        ("our hook's global timeout", |_| {}, Some(at(998))),
+        ("--drain-timeout", |f| f.policy.drain_timeout = Some(seconds(60)), Some(at(60))),
+        ("an earlier notice", |f| f.spot(), Some(at(120))),
+        ("only another's hook", |f| _ = f.hooks.remove(0), None),
+        ("no hook", |f| f.hooks.clear(), Some(at(0))),
+        ("but a load balancer", |f| { f.hooks.clear(); f.target("nodes", INSTANCE, Health::Draining); }, Some(at(20))),
+    ]);
+}

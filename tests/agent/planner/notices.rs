@@ -1,0 +1,91 @@
+//! What each notice asks for, and when it is over.
+
+use lastcall::model::notice::{Addressed, Maintenance};
+
+use super::facts::*;
+
+fn response(plan: &Plan) -> String {
+    let asked = plan.response;
+    let parts = [
+        (asked.cordon, "cordon"),
+        (asked.evacuate, "evacuate"),
+        (asked.evict, "evict"),
+        (asked.leave_load_balancers, "deregister"),
+        (asked.urgent, "urgent"),
+    ];
+    parts.into_iter().filter_map(|(is_asked, part)| is_asked.then_some(part)).collect::<Vec<_>>().join(" ")
+}
+
+const DRAIN: &str = "cordon evacuate evict deregister";
+
+fn advice(facts: &mut Facts, on_rebalance: OnRebalance, issued: i64) {
+    facts.policy.on_rebalance = on_rebalance;
+    facts.hear(Notice::new(Cause::Rebalance, Source::Imds, at(issued)));
+}
+
+fn maintenance(facts: &mut Facts, start: i64, called_off: bool) {
+    let maintenance = Some(Maintenance { id: "1".into(), ends: Some(at(start + 600)), reboots: false, called_off });
+    facts.hear(Notice { maintenance, ..Notice::new(Cause::Maintenance, Source::Queue, at(-3600)).due(at(start)) });
+}
+
+fn relay(facts: &mut Facts, instance: &str) {
+    let notice = Notice::new(Cause::Termination, Source::Queue, at(0));
+    facts.node.relayed.insert("lastcall/notice-1".into(), Some(Addressed { instance: instance.into(), notice }));
+}
+
+fn evicted_by_another(facts: &mut Facts) {
+    (facts.node.cordoned, facts.add_pod(NODE).evicted) = (true, Some(at(0)));
+}
+
+#[test]
+#[rustfmt::skip]
+fn each_cause_has_its_response() {
+    check(Facts::idle, response, &[
+        ("none", |_| {}, ""),
+        ("requested", |f| f.node.drain_requested = true, DRAIN),
+        ("spot", |f| f.spot(), "cordon evacuate evict deregister urgent"),
+        ("relayed", |f| relay(f, INSTANCE), DRAIN),
+        ("advice, by default", |f| advice(f, OnRebalance::Ignore, 0), ""),
+        ("advice, to cordon", |f| advice(f, OnRebalance::Cordon, 0), "cordon"),
+        ("advice, to drain", |f| advice(f, OnRebalance::Drain, 0), DRAIN),
+        ("maintenance within its lead", |f| maintenance(f, 900, false), DRAIN),
+        ("maintenance before its lead", |f| maintenance(f, 901, false), ""),
+        ("an autoscaler's taint", |f| f.assist(), "evacuate deregister"),
+        ("with --assist off", |f| { f.assist(); f.policy.assist = false; }, ""),
+        ("someone's cordon", |f| f.node.cordoned = true, ""),
+        ("and their eviction", evicted_by_another, "evacuate"),
+        ("and their exclusion label", |f| { evicted_by_another(f); f.node.excluded = true; }, "evacuate deregister"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_notice_that_is_over_or_is_anothers_starts_nothing() {
+    fn inherited(facts: &mut Facts) {
+        let heard = Heard { notice: Notice::new(Cause::Requested, Source::Node, at(0)), heard: at(0), boot: None };
+        facts.node.saved = Some(Saved { notices: [("requested".into(), heard)].into(), ..Saved::new("i-earlier") });
+        facts.node.drain_requested = true;
+    }
+    check(Facts::idle, response, &[
+        ("from before the instance's start", |f| f.hear(Notice::new(Cause::Spot, Source::Queue, at(-5001))), ""),
+        ("relayed for another instance", |f| relay(f, "i-1"), ""),
+        ("requested of an earlier instance", inherited, ""),
+        ("advice of half an hour ago", |f| advice(f, OnRebalance::Drain, -1800), ""),
+        ("maintenance that is called off", |f| maintenance(f, 60, true), ""),
+        ("maintenance whose window has ended", |f| maintenance(f, -600, false), ""),
+        ("a warm pool that it is back from", |f| f.hear(Notice::new(Cause::WarmPool, Source::Queue, at(-60))), ""),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_our_own_cordon_is_taken_off() {
+    let cordon = |plan: &Plan| {
+        plan.actions.iter().find_map(|action| if let Action::UpdateNode(change) = action { change.cordon } else { None })
+    };
+    check(Facts::idle, cordon, &[
+        ("a drain begins", |f| f.node.drain_requested = true, Some(true)),
+        ("ours", |f| (f.node.cordoned, f.stored().cordoned) = (true, true), Some(false)),
+        ("someone else's", |f| f.node.cordoned = true, None),
+    ]);
+}

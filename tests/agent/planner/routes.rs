@@ -1,0 +1,174 @@
+//! Each route: who counts as healthy on it, and how a pod is taken out, is waited for, and is put back.
+
+use super::facts::*;
+use super::steps::forecast;
+
+fn next_and_calls(plan: &Plan) -> String {
+    format!("{}; {}", next(plan), calls(plan)).trim_end_matches("; ").to_owned()
+}
+
+fn deregistration(name: &str, id: &str, stage: TargetState, since: i64) -> Deregistration {
+    Deregistration {
+        group: group(name),
+        target: target(id),
+        pod: (id != INSTANCE).then(|| id.to_owned()),
+        ours: true,
+        network: name == "network",
+        delay_seconds: Some(20),
+        stage,
+        since: at(since),
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_replacement_counts_once_it_is_in_its_services_endpoints() {
+    let base = || {
+        let mut facts = Facts::deployment();
+        facts.detach(); facts.mark(); facts.add_pod("other");
+        facts.service();
+        facts
+    };
+    check(base, next, &[
+        ("it is", |_| {}, "Evict"),
+        ("it is not", |f| f.not_in_endpoints.push("web-1"), "Unmark"),
+        ("they are pending", |f| f.silent.push(Kind::Endpoints), "wait: Reading"),
+    ]);
+}
+
+/// Both pods of a StatefulSet are targets, and [`POD`] is marked.
+fn ip_targets() -> Facts {
+    let mut facts = Facts::stateful_set();
+    facts.mark();
+    facts.service();
+    facts.bindings.push(Binding { service: "web".into(), group: Some(group("pods")) });
+    [POD, "web-1"].into_iter().for_each(|pod| facts.target("pods", pod, Health::Serving));
+    facts
+}
+
+fn set_health(facts: &mut Facts, index: usize, health: Health) {
+    facts.targets.values_mut().for_each(|targets| targets[index].health = health);
+}
+
+fn deregistered(facts: &mut Facts, seconds_ago: i64) {
+    set_health(facts, 0, Health::Draining);
+    facts.stored().deregistrations.push(deregistration("pods", POD, TargetState::Draining, -seconds_ago));
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_leaves_its_ip_target_group_before_it_stops() {
+    check(ip_targets, next_and_calls, &[
+        ("registered", |_| {}, "wait: LoadBalancer; Deregister web-0"),
+        ("deregistered 14 s ago", |f| deregistered(f, 14), "wait: LoadBalancer"),
+        ("deregistered 15 s ago", |f| deregistered(f, 15), "Evict"),
+        ("registered again", |f| { deregistered(f, 15); set_health(f, 0, Health::Serving); }, "wait: LoadBalancer; Deregister web-0"),
+        ("it has a preStop hook", |f| f.pod().has_pre_stop = true, "Evict"),
+        ("the other is unhealthy", |f| set_health(f, 1, Health::Unready), "Unmark"),
+        ("even under a budget", |f| { f.budget(1); set_health(f, 1, Health::Unready); }, "Unmark"),
+        ("the target group cannot be read", |f| f.failing.push("read_members"), "wait: Fault"),
+        ("its budget has closed", |f| { deregistered(f, 5); f.budget(0); }, "Unmark; Register web-0"),
+        ("its last moment is near", |f| { f.budget(0); f.spot(); f.elapsed = 70; }, "Unmark; Deregister web-0"),
+        ("the drain is over", |f| { deregistered(f, 5); f.node.drain_requested = false; }, "Unmark; Register web-0"),
+    ]);
+    assert_eq!(forecast(&ip_targets().plan()), "Evict in 15s: StatefulSet web; 1 of 2 stay ready; deregistered first");
+}
+
+fn in_consul() -> Facts {
+    let mut facts = Facts::stateful_set();
+    facts.mark();
+    (facts.policy.consul_buffer, facts.passing) = (Some(seconds(5)), vec!["web-1-web"]);
+    facts.consul.entries.push(ServiceInstance {
+        id: ServiceInstanceId { id: format!("{POD}-web"), ..ServiceInstanceId::default() },
+        service: "web".into(),
+        pod_name: POD.into(),
+        pod_uid: Some(POD.into()),
+        ..ServiceInstance::default()
+    });
+    facts
+}
+
+fn critical(facts: &mut Facts) {
+    facts.consul.critical = Some([facts.consul.entries[0].id.clone()].into());
+    facts.stored().in_consul = true;
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_turns_critical_in_consul_before_it_stops() {
+    fn other_is_new(facts: &mut Facts) {
+        facts.pods[1].ready_since = Some(at(-5));
+    }
+    check(in_consul, next_and_calls, &[
+        ("passing", |_| {}, "wait: Consul; Fail"),
+        ("critical for 4 s", |f| { critical(f); f.elapsed = 4; }, "wait: Consul"),
+        ("critical for 5 s", |f| { critical(f); f.elapsed = 5; }, "Evict"),
+        ("the other is new, and passes", other_is_new, "wait: Consul; Fail"),
+        ("the other is new, and does not", |f| { other_is_new(f); f.passing.clear(); }, "Unmark"),
+        ("the other has had time to pass", |f| f.passing.clear(), "wait: Consul; Fail"),
+        ("Consul is down", |f| f.failing.push("consul_catalog"), "Evict"),
+        ("its budget has closed", |f| { critical(f); f.budget(0); }, "Unmark; Unfail"),
+        ("its last moment is near", |f| { f.budget(0); f.spot(); f.elapsed = 80; }, "Unmark; Fail"),
+        ("it has gone", |f| { critical(f); f.pods.remove(0); f.elapsed = 9; }, "nothing"),
+        ("and consul-k8s has had its time", |f| { critical(f); f.pods.remove(0); f.elapsed = 10; }, "nothing; Remove"),
+        ("the drain is over", |f| { critical(f); f.node.drain_requested = false; }, "Unmark; Unfail"),
+    ]);
+    let expected = "Evict in 5s: StatefulSet web; 1 of 2 stay ready; 1 Consul instance critical first";
+    assert_eq!(forecast(&in_consul().plan()), expected);
+}
+
+/// [`POD`] has a host port, and the node has recorded that it is leaving one target group.
+fn through_node() -> Facts {
+    let mut facts = Facts::bare_pod();
+    (facts.pod().host_ports, facts.node.excluded) = (vec![80], true);
+    facts.target("nodes", INSTANCE, Health::Serving);
+    facts.stored().deregistrations.push(deregistration("nodes", INSTANCE, TargetState::Registered, 0));
+    facts
+}
+
+fn drained_from(facts: &mut Facts, name: &str, seconds_ago: i64) {
+    facts.targets = [(group(name), Vec::new())].into();
+    facts.stored().deregistrations = vec![deregistration(name, INSTANCE, TargetState::Draining, -seconds_ago)];
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_that_is_reached_through_the_node_outlives_its_traffic() {
+    check(through_node, next_and_calls, &[
+        ("the node is registered", |_| {}, "wait: Turn; Deregister i-0"),
+        ("the label is not on yet", |f| f.node.excluded = false, "wait: Turn"),
+        ("which a spot notice waits 2 s for", |f| { f.spot(); f.node.excluded = false; f.elapsed = 2; }, "wait: Turn; Deregister i-0"),
+        ("the pod has no host port", |f| f.pod().host_ports.clear(), "Evict; Deregister i-0"),
+        ("but a Local Service", |f| { f.pod().host_ports.clear(); f.service().local_ports = vec![80]; }, "wait: Turn; Deregister i-0"),
+        ("the delay is over", |f| drained_from(f, "nodes", 20), "Evict"),
+        ("but not a network load balancer's hold", |f| drained_from(f, "network", 119), "wait: Turn"),
+        ("that is over too", |f| drained_from(f, "network", 120), "Evict"),
+        ("the drain is over", |f| f.node.drain_requested = false, "nothing; Register i-0"),
+        ("but our label is still on", |f| (f.node.drain_requested, f.stored().labelled) = (false, true), "nothing"),
+    ]);
+}
+
+/// [`POD`] is a `Local` Service's only pod, and is detached. Its replacement is ready on the node `other`.
+pub fn only_endpoint() -> Facts {
+    let mut facts = through_node();
+    facts.workload(WorkloadKind::Deployment, &[NODE]);
+    facts.detach();
+    facts.service().local_ports = vec![80];
+    facts.add_pod("other").ready_since = Some(at(0));
+    facts.other_nodes.push(Node { name: "other".into(), instance: Some("i-1".into()), ..Node::default() });
+    facts.target("nodes", "i-1", Health::Serving);
+    facts
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_node_stays_in_its_load_balancers_while_it_has_the_only_endpoint() {
+    check(only_endpoint, calls, &[
+        ("the other node is healthy", |_| {}, "Deregister i-0"),
+        ("it is not", |f| set_health(f, 1, Health::Unready), ""),
+        ("for a minute", |f| { set_health(f, 1, Health::Unready); f.elapsed = 60; }, "Deregister i-0"),
+        ("it is leaving too", |f| f.other_nodes[0].cordoned = true, ""),
+        ("the replacement is not ready", |f| f.pods[1].ready_since = None, ""),
+        ("until the surge timeout", |f| (f.pods[1].ready_since, f.elapsed) = (None, 300), "Deregister i-0"),
+    ]);
+}

@@ -1,0 +1,76 @@
+//! Races that random worlds seldom hold. Each world is run under many latencies and placements.
+
+use lastcall::plan::plan;
+
+use super::run::run;
+use super::scenario::{AppKind, AppSpec, Exposure, Fault, Scenario, Warning};
+
+fn holds(scenario: Scenario) {
+    for seed in 0..50 {
+        run(&Scenario { seed, ..scenario.clone() }, plan, false)
+            .unwrap_or_else(|breach| panic!("seed {seed}: {breach:?}"));
+    }
+}
+
+fn deployment(replicas: u32, max_surge: u32, start: u64, exposure: Exposure) -> AppSpec {
+    AppSpec { kind: AppKind::Deployment { max_surge }, replicas, start, exposure, ..AppSpec::default() }
+}
+
+#[test]
+fn a_pod_shows_as_stopping_before_its_budget_shows_the_eviction() {
+    let app = AppSpec {
+        replicas: 2,
+        max_unavailable: Some(1),
+        exposure: Exposure::Consul { warm_up: 4000 },
+        ..AppSpec::default()
+    };
+    let notices = vec![(0, 1000, Warning::Request { withdrawn_after: 30_000 })];
+    holds(Scenario { nodes: 1, room: Some(0), apps: vec![app], notices, ..Scenario::default() });
+}
+
+#[test]
+fn a_pod_turns_ready_after_its_target_group_was_read() {
+    let target =
+        AppSpec { max_unavailable: Some(1), stop: 2000, ..deployment(2, 2, 5601, Exposure::Target { warm_up: 2161 }) };
+    let apps = vec![target, deployment(4, 1, 3204, Exposure::HostPort)];
+    let notices = vec![
+        (0, 10_232, Warning::ScaleIn { hook_after: 13_760 }),
+        (0, 10_430, Warning::Spot),
+        (1, 1000, Warning::Request { withdrawn_after: 19_074 }),
+        (1, 7258, Warning::Spot),
+        (2, 4553, Warning::ScaleIn { hook_after: 0 }),
+        (2, 9740, Warning::Spot),
+    ];
+    holds(Scenario { nodes: 3, room: Some(66_003), apps, balancers: vec![21_000], notices, ..Scenario::default() });
+}
+
+#[test]
+fn a_pod_turns_ready_after_consul_was_listed() {
+    let app = AppSpec { max_unavailable: Some(0), ..deployment(2, 2, 5600, Exposure::Consul { warm_up: 7000 }) };
+    let notices = vec![(0, 8500, Warning::Spot), (1, 14_160, Warning::ScaleIn { hook_after: 1000 })];
+    holds(Scenario { nodes: 2, room: Some(35_000), apps: vec![app], notices, ..Scenario::default() });
+}
+
+#[test]
+fn a_pod_is_in_consul_and_a_stalled_watch_has_not_shown_it() {
+    let meshed =
+        AppSpec { max_unavailable: Some(1), grace: 1000, ..deployment(2, 2, 3521, Exposure::Consul { warm_up: 4102 }) };
+    let bare = AppSpec { kind: AppKind::BarePod, exposure: Exposure::LocalService, grace: 1000, ..AppSpec::default() };
+    let apps = vec![AppSpec { stop: 1717, ..deployment(2, 1, 5152, Exposure::None) }, bare, meshed];
+    let notices = vec![
+        (0, 1000, Warning::Request { withdrawn_after: 11_457 }),
+        (1, 1000, Warning::Spot),
+        (1, 1000, Warning::Request { withdrawn_after: 26_135 }),
+    ];
+    let faults = vec![Fault::StaleWatches { node: 1, from: 500, until: 20_061 }];
+    holds(Scenario { nodes: 3, room: Some(0), apps, notices, faults, ..Scenario::default() });
+}
+
+#[test]
+fn a_node_that_was_drained_long_before_its_scale_in_is_not_late() {
+    let notices = vec![
+        (0, 1000, Warning::Request { withdrawn_after: 500_000 }),
+        (0, 300_000, Warning::ScaleIn { hook_after: 3000 }),
+    ];
+    run(&Scenario { nodes: 1, notices, ..Scenario::default() }, plan, false).unwrap();
+}
