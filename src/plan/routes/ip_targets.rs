@@ -155,7 +155,13 @@ fn record_targets(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
     let summary = planner.reader.read(Action::ReadGroup(group.clone()), Time::default(), group);
     let is_own = |known: &Deregistration| known.group == *group && known.is_of(pod);
     if !known.iter().any(is_own) {
-        let since = (inputs.now - READING_LIFETIME).max(rejoined(inputs, pod)).max(registered_by(pod, inputs.now));
+        // Until this pod was marked, another node could take one of the others out and put it back unseen.
+        let marked = pod.mark.and(inputs.call(&CallKey::change_pod(&pod.id))).map(|call| call.started);
+        let since = marked
+            .unwrap_or_default()
+            .max(inputs.now - READING_LIFETIME)
+            .max(rejoined(inputs, pod))
+            .max(registered_by(pod, inputs.now));
         let listed = targets::listed(planner.reader.read(read(group), since, group)?);
         let network = matches!(&summary?.outcome, Outcome::GroupSummary(Some(summary)) if summary.network);
         known.extend(listed.iter().filter(|listed| is_at(pod, listed)).map(|listed| Deregistration {

@@ -3,7 +3,7 @@
 use lastcall::plan::plan;
 
 use super::run::run;
-use super::scenario::{AppKind, AppSpec, Exposure, Fault, Scenario, Warning};
+use super::scenario::{AppKind, AppSpec, Exposure, Fault, Scenario, Service, Warning};
 
 fn holds(scenario: Scenario) {
     for seed in 0..50 {
@@ -64,6 +64,14 @@ fn a_pod_is_in_consul_and_a_stalled_watch_has_not_shown_it() {
     ];
     let faults = vec![Fault::StaleWatches { node: 1, from: 500, until: 20_061 }];
     holds(Scenario { nodes: 3, room: Some(0), apps, notices, faults, ..Scenario::default() });
+}
+
+#[test]
+fn another_node_takes_its_pod_out_of_a_target_group_and_puts_it_back() {
+    let apps = vec![deployment(2, 0, 4486, Exposure::Target { warm_up: 5969 })];
+    let notices = vec![(0, 1000, Warning::Request { withdrawn_after: 25_326 }), (1, 1000, Warning::Spot)];
+    let faults = vec![Fault::Outage { service: Service::Kubernetes, from: 500, until: 25_146 }];
+    holds(Scenario { nodes: 2, room: Some(0), apps, notices, faults, ..Scenario::default() });
 }
 
 #[test]
