@@ -197,7 +197,7 @@ fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding
     let missing =
         policy.target_groups.iter().filter(|name| !candidates.iter().any(|listed| is_named(&listed.group, name)));
     let mut findings: Vec<_> = missing
-        .map(|name| Finding::failed("Balancers", format!("there is no load balancer {name}"), "correct --target-group"))
+        .map(|name| Finding::failed("Balancers", format!("there is no balancer {name}"), "correct --target-group"))
         .collect();
     let message = format!(
         "{} to search, in about {}",
@@ -236,12 +236,8 @@ fn judge_hooks(policy: &Policy, group: &str, hooks: &[Hook], longest_delay: Opti
         let allows = policy.drain_timeout.map_or(hook.global_timeout, |timeout| timeout.min(hook.global_timeout));
         match longest_delay {
             Some(delay) if delay >= allows => {
-                let message = format!(
-                    "{} allows a drain {}, but a load balancer needs {}",
-                    hook.name,
-                    spell(allows),
-                    spell(delay)
-                );
+                let message =
+                    format!("{} allows a drain {}, but a balancer needs {}", hook.name, spell(allows), spell(delay));
                 Finding::failed(
                     "Hook",
                     message,
