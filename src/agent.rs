@@ -50,6 +50,8 @@ pub async fn run(mut config: Config) -> Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %listener.local_addr()?, kubernetes = kubernetes.address(), imds = config.imds_endpoint, dry_run = config.dry_run, "starting");
 
+    // A dry run cannot take a place among the nodes that drain on advice, and shows what it would do with one.
+    config.policy.max_rebalancing.take_if(|_| config.dry_run);
     let reporter = Reporter::new(metrics.clone(), config.webhook.take());
     let work = async {
         let (instance, region) = tokio::select! {

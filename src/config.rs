@@ -83,6 +83,9 @@ impl Reader {
             on_rebalance: self
                 .read("--on-rebalance", &settings.on_rebalance, |text| choose(text, &on_rebalance))
                 .unwrap_or(OnRebalance::Ignore),
+            max_rebalancing: self
+                .read("--max-rebalancing", &settings.max_rebalancing, Amount::parse_part)
+                .or(Some(Amount::Percent(10))),
             assist: self.read("--assist", &settings.assist, parse_switch).unwrap_or(true),
             consul_buffer: Some(
                 self.read("--consul-buffer", &settings.consul_buffer, parse_duration).unwrap_or(seconds(5)),

@@ -1,10 +1,13 @@
 //! The Kubernetes adapter.
 
+mod advice;
 mod calls;
 mod events;
 pub mod facts;
 mod listing;
 pub mod raw;
+mod scheduling;
+mod selectors;
 pub mod shared;
 mod watch;
 

@@ -17,6 +17,7 @@ targetGroups: []
 nlbHold: ""
 maintenanceLead: ""
 onRebalance: ""
+maxRebalancing: ""
 assist: true
 dryRun: false
 logFormat: ""

@@ -27,6 +27,10 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
         Action::ReadClaim { namespace, name } => {
             Box::pin(kubernetes.claim(namespace, name)).await?.map_or(Outcome::Gone, Outcome::Claim)
         }
+        Action::ListNodes(keys) => Outcome::NodeGroups(keys.clone(), Box::pin(kubernetes.node_groups(keys)).await?),
+        Action::ListQuotas(namespace) => Outcome::Quotas(Box::pin(kubernetes.quotas(namespace)).await?),
+        Action::ReadAdvicePlaces => Outcome::AdvicePlaces(Box::pin(kubernetes.advice_places()).await?),
+        Action::ClaimAdvicePlace(claim) => Box::pin(kubernetes.claim_advice_place(&instance.id, claim)).await?,
         Action::UpdateNode(change) => Box::pin(kubernetes.update_node(change)).await?,
         Action::SetCondition { node, condition, flips } => {
             Box::pin(kubernetes.set_condition(node, condition, *flips)).await?

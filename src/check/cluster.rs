@@ -6,10 +6,10 @@ use kube::api::ListParams;
 use serde::Deserialize;
 
 use super::Finding;
-use crate::k8s::raw::{Nothing, Raw, Taint, resource, resource_of};
+use crate::k8s::raw::{Nothing, Raw, resource, resource_of};
 use crate::k8s::{Failure, Kubernetes, facts};
 use crate::model::names::KARPENTER_TAINT;
-use crate::model::{Kind, Labels, WorkloadKind, counted};
+use crate::model::{Kind, Labels, Taint, WorkloadKind, counted};
 
 const CHECK: &str = "Cluster";
 const KEEP_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";

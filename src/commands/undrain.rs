@@ -99,6 +99,7 @@ fn notice_from_aws(policy: &Policy, node: &Node) -> Option<Cause> {
             OnRebalance::Ignore
         },
         maintenance_lead: if acted_on(Cause::Maintenance) == Some(true) { Duration::MAX } else { Duration::ZERO },
+        max_rebalancing: None,
         ..policy.clone()
     };
     plan(&policy, &picture, &blank, now).saved.drain?.causes.first().copied()

@@ -169,7 +169,7 @@ pub struct Settings {
     /// The deadline of a drain under our hook [default: the hook's global timeout]
     #[arg(long, env = "LASTCALL_DRAIN_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub drain_timeout: Option<String>,
-    /// How long a drain with a deadline waits for a replacement pod [default: 5m]
+    /// How long to wait for a replacement pod before falling back to eviction [default: 5m]
     #[arg(long, env = "LASTCALL_SURGE_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub surge_timeout: Option<String>,
     /// Replicas kept ready where there is no budget and no evacuation [default: 50%]
@@ -187,6 +187,9 @@ pub struct Settings {
     /// On a rebalance recommendation: ignore, cordon or drain [default: ignore]
     #[arg(long, env = "LASTCALL_ON_REBALANCE", value_name = "ACTION")]
     pub on_rebalance: Option<String>,
+    /// How many nodes may drain on a rebalance recommendation at once; at least one may [default: 10%]
+    #[arg(long, env = "LASTCALL_MAX_REBALANCING", value_name = "N|%", allow_hyphen_values = true)]
+    pub max_rebalancing: Option<String>,
     /// Evacuate Deployments for autoscalers and other drainers [default: true]
     #[arg(long, env = "LASTCALL_ASSIST", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub assist: Option<String>,

@@ -1,5 +1,7 @@
 //! Single reads and writes of Nodes, pods and volumes.
 
+use std::time::Duration;
+
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -91,46 +93,65 @@ impl Kubernetes {
 
     pub async fn change_pod(&self, pod: &PodId, change: &PodChange) -> Result<Outcome, Failure> {
         let mut metadata = match change {
-            PodChange::Evict { .. } => return self.evict(pod).await,
+            PodChange::Evict { grace, .. } => return self.evict(pod, *grace).await,
+            PodChange::SetDisruptionTarget => return self.set_disruption_target(pod).await,
             PodChange::Delete { grace } => {
                 return self.delete(pod, grace.as_secs().try_into().unwrap_or(u32::MAX)).await;
             }
+            PodChange::EndGrace => return self.delete(pod, 1).await,
             PodChange::Mark(expiry) => json!({"annotations": {names::LEAVING: expiry}}),
             PodChange::Unmark => json!({"annotations": {names::LEAVING: null}}),
-            PodChange::Detach(detachment) => json!({
-                "labels": {names::HASH_LABEL: null},
-                "annotations": {names::DETACHED: json!(detachment).to_string(), names::LEAVING: null},
-                // An owner, but not the controller: a budget fails on a controller that it cannot scale.
-                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": detachment.deployment, "uid": detachment.deployment_uid}],
-            }),
+            PodChange::Detach(detachment) => {
+                let (version, kind) = if detachment.from_rollout {
+                    ("argoproj.io/v1alpha1", "Rollout")
+                } else {
+                    ("apps/v1", "Deployment")
+                };
+                json!({
+                    "labels": {detachment.hash_label(): null},
+                    "annotations": {detachment.annotation(): json!(detachment).to_string(), names::LEAVING: null},
+                    // An owner, but not the controller: a budget fails on a controller that it cannot scale.
+                    "ownerReferences": [{"apiVersion": version, "kind": kind, "name": detachment.deployment, "uid": detachment.deployment_uid}],
+                })
+            }
             PodChange::Reattach(detachment) => {
-                json!({"labels": {names::HASH_LABEL: detachment.hash}, "annotations": {names::LEAVING: null}})
+                json!({"labels": {detachment.hash_label(): detachment.hash}, "annotations": {names::LEAVING: null}})
             }
             PodChange::ClearDetachment(detachment) => json!({
-                "annotations": {names::DETACHED: null, names::LEAVING: null},
+                "annotations": {detachment.annotation(): null, names::LEAVING: null},
                 "ownerReferences": [{"$patch": "delete", "uid": detachment.deployment_uid}],
             }),
         };
-        match change {
-            PodChange::Detach(detachment) if detachment.added_safe_to_evict => {
-                metadata["annotations"][names::SAFE_TO_EVICT] = json!("true")
-            }
-            PodChange::ClearDetachment(detachment) if detachment.added_safe_to_evict => {
-                metadata["annotations"][names::SAFE_TO_EVICT] = Value::Null
-            }
-            _ => {}
+        if let PodChange::Detach(detachment) | PodChange::ClearDetachment(detachment) = change
+            && detachment.added_safe_to_evict
+        {
+            metadata["annotations"][names::SAFE_TO_EVICT] =
+                json!(matches!(change, PodChange::Detach(_)).then_some("true"));
         }
         // A UID cannot change, so a new pod of the same name refuses the patch.
         metadata["uid"] = json!(pod.uid);
         written(self.patch(&core("Pod"), &pod.namespace, &pod.name, &json!({"metadata": metadata})).await)
     }
 
-    async fn evict(&self, pod: &PodId) -> Result<Outcome, Failure> {
+    async fn set_disruption_target(&self, pod: &PodId) -> Result<Outcome, Failure> {
+        let condition = json!({
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "DeletionByLastcall",
+            "message": "lastcall: deleting before the node's instance ends",
+            "lastTransitionTime": Time::now().to_string(),
+        });
+        let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}));
+        let pods = path(&core("Pod"), &pod.namespace);
+        written(self.send(pods.patch_subresource("status", &pod.name, &PatchParams::default(), &patch)).await)
+    }
+
+    async fn evict(&self, pod: &PodId, grace: Option<Duration>) -> Result<Outcome, Failure> {
         let eviction: Value = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
         });
         let pods = path(&core("Pod"), &pod.namespace);
         match self
@@ -138,6 +159,8 @@ impl Kubernetes {
             .await
         {
             Err(failure) if failure.causes.iter().any(|cause| cause == "DisruptionBudget") => Ok(Outcome::Refused),
+            // A webhook chooses its own status code, so only the API server's wording shows one.
+            Err(failure) if failure.message.starts_with("admission webhook") => Ok(Outcome::Denied(failure.message)),
             answer => stopped(answer),
         }
     }

@@ -1,25 +1,20 @@
 //! Turns Kubernetes objects into the planner's facts.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::raw::{Container, Raw, Taint};
+use super::raw::{Container, Raw};
+use super::{scheduling, selectors};
 use crate::model::names;
 use crate::model::notice::message::is_instance_id;
 use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
     Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, Kind, Node, Object, Owner,
-    Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Selector, Service, StableFields, TargetGroup, Term, VolumeClaim,
-    Workload, WorkloadKind, parse_switch,
+    Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Service, StableFields, Taint, TargetGroup, VolumeClaim, Workload,
+    WorkloadKind, parse_switch,
 };
-
-/// The priority of `system-cluster-critical`; `system-node-critical` is above it.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 const POOL_LABELS: [&str; 5] = [
     "eks.amazonaws.com/nodegroup",
@@ -103,10 +98,12 @@ pub fn pod(raw: Raw) -> Pod {
     let (version, trouble) = (raw.version(), trouble(&raw));
     let Raw { metadata, spec, status, .. } = raw;
     let (mut labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
-    let detachment: Option<Detachment> = annotations.get(names::DETACHED).and_then(|text| from_json(text).ok());
-    let detached = detachment.is_some() && !labels.contains_key(names::HASH_LABEL);
+    let stored = |name: &str| from_json::<Detachment>(annotations.get(name)?).ok();
+    let of_rollout = || Some(Detachment { from_rollout: true, ..stored(names::DETACHED_FROM_ROLLOUT)? });
+    let detachment = stored(names::DETACHED).or_else(of_rollout).map(Box::new);
+    let detached = detachment.as_ref().is_some_and(|detachment| !labels.contains_key(detachment.hash_label()));
     if let Some(detachment) = &detachment {
-        labels.entry(names::HASH_LABEL.to_owned()).or_insert_with(|| detachment.hash.clone());
+        labels.entry(detachment.hash_label().to_owned()).or_insert_with(|| detachment.hash.clone());
     }
     let containers = || spec.containers.iter().chain(&spec.init_containers);
     let declares_ports = spec.containers.iter().any(|container| !container.ports.is_empty());
@@ -120,17 +117,24 @@ pub fn pod(raw: Raw) -> Pod {
     let eviction = status.true_condition("DisruptionTarget").filter(|target| target.reason == "EvictionByEvictionAPI");
     Pod {
         version,
+        placement: scheduling::placement(&spec, &id.namespace, &labels),
+        usage: scheduling::usage(&spec),
         labels: Arc::new(labels),
-        controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name }),
+        controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }),
         is_static: annotations.contains_key("kubernetes.io/config.mirror"),
         created: metadata.creation_timestamp.map(|created| created.0.into()).unwrap_or_default(),
         ready_since: status.true_condition("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
         pending: status.phase == "Pending",
+        has_begun_init: status
+            .init_container_statuses
+            .iter()
+            .any(|init| init.state.running.or(init.state.terminated).is_some()),
+        runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         terminating: metadata.deletion_timestamp.map(|deleted| deleted.0.into()),
         evicted: eviction.and_then(|eviction| eviction.last_transition_time),
         grace: signed_seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
-        critical: spec.priority >= CRITICAL_PRIORITY,
+        priority: spec.priority,
         tolerates: taints.filter(|key| spec.tolerations.iter().any(|toleration| tolerates(toleration, key))).collect(),
         claims: claims.collect(),
         has_inline_disk: spec.volumes.iter().any(|volume| volume.aws_elastic_block_store.is_some()),
@@ -165,45 +169,45 @@ fn trouble(raw: &Raw) -> Option<String> {
     // The scheduler's remarks on preemption only repeat the cause.
     let message =
         cause.message.split(" preemption:").next().unwrap_or_default().replace(" no new claims to deallocate,", "");
-    Some(format!("{} {message:.240}", cause.reason).trim().to_owned())
+    Some(format!("{} {message:.400}", cause.reason).trim().to_owned())
 }
 
-/// Reads a label selector, or the plain labels that Services and ReplicationControllers select by.
-fn selector(value: &Value) -> Option<Selector> {
-    if value.as_object()?.values().all(Value::is_string) {
-        return BTreeMap::<String, String>::deserialize(value).ok().map(Selector::equal);
+fn amount(value: &IntOrString) -> Option<Amount> {
+    match value {
+        IntOrString::Int(count) => u32::try_from(*count).ok().map(Amount::Count),
+        IntOrString::String(share) => share.parse().ok(),
     }
-    let full = LabelSelector::deserialize(value).ok()?;
-    let mut selector = Selector::equal(full.match_labels.unwrap_or_default());
-    selector.0.extend(full.match_expressions.into_iter().flatten().map(|expression| Term {
-        negated: matches!(expression.operator.as_str(), "NotIn" | "DoesNotExist"),
-        values: expression.values.into_iter().flatten().collect(),
-        key: expression.key,
-    }));
-    Some(selector)
 }
 
 fn workload(kind: WorkloadKind, raw: Raw) -> Workload {
-    let max_surge = raw.spec.strategy.rolling_update.as_ref().and_then(|rolling| match rolling.max_surge.as_ref()? {
-        IntOrString::Int(count) => u32::try_from(*count).ok().map(Amount::Count),
-        IntOrString::String(share) => share.parse().ok(),
-    });
+    let rolling = raw.spec.strategy.rolling_update.as_ref().or(raw.spec.strategy.canary.as_ref());
+    // Argo has Kubernetes' defaults, but does not write them into the object.
+    let or_default = |value: &Option<IntOrString>| value.as_ref().map_or(Some(Amount::Percent(25)), amount);
     Workload {
         kind,
         name: raw.name(),
         uid: raw.uid(),
         replicas: raw.spec.replicas.unwrap_or(1),
-        selector: selector(&raw.spec.selector).unwrap_or_default(),
-        max_surge,
+        selector: selectors::read(&raw.spec.selector).unwrap_or_default(),
+        max_surge: rolling.and_then(|rolling| or_default(&rolling.max_surge)),
+        max_unavailable: rolling.and_then(|rolling| or_default(&rolling.max_unavailable)),
+        has_traffic_routing: rolling.is_some_and(|rolling| rolling.traffic_routing.is_some()),
         min_ready: seconds(raw.spec.min_ready_seconds.into()),
         deleting: raw.metadata.deletion_timestamp.is_some(),
-        failure: raw.status.true_condition("ReplicaFailure").map(|failure| format!("{:.300}", failure.message)),
+        failure: raw.status.true_condition("ReplicaFailure").map(|failure| format!("{:.400}", failure.message)),
     }
 }
 
 pub fn budget(raw: &Raw) -> Budget {
     let allowed = raw.status.disruptions_allowed.try_into().unwrap_or(0);
-    Budget { name: raw.name(), uid: raw.uid(), version: raw.version(), selector: selector(&raw.spec.selector), allowed }
+    Budget {
+        name: raw.name(),
+        uid: raw.uid(),
+        version: raw.version(),
+        selector: selectors::read(&raw.spec.selector),
+        allowed,
+        is_pinned: (1..=raw.status.desired_healthy).contains(&raw.status.expected_pods),
+    }
 }
 
 fn service(raw: &Raw) -> Service {
@@ -211,7 +215,7 @@ fn service(raw: &Raw) -> Service {
     Service {
         name: raw.name(),
         // Unlike a budget's, an empty selector here selects nothing.
-        selector: selector(&raw.spec.selector)
+        selector: selectors::read(&raw.spec.selector)
             .filter(|selector| !selector.0.is_empty() && raw.spec.external_name.is_empty()),
         local_ports: node_ports.filter(|_| raw.spec.external_traffic_policy == "Local").collect(),
     }

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{Affinity, TopologySpreadConstraint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time as KubeTime};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind};
@@ -12,7 +13,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::model::time::Time;
-use crate::model::{Kind, WorkloadKind};
+use crate::model::{Kind, Labels, Taint, WorkloadKind};
+
+/// By the name of each resource.
+pub type Quantities = BTreeMap<String, String>;
 
 pub fn resource(group: &str, version: &str, kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
@@ -28,6 +32,7 @@ pub fn resource_of(kind: Kind) -> ApiResource {
         Kind::Pod => core("Pod"),
         Kind::Service => core("Service"),
         Kind::Workload(WorkloadKind::ReplicationController) => core("ReplicationController"),
+        Kind::Workload(WorkloadKind::Rollout) => resource("argoproj.io", "v1alpha1", "Rollout"),
         Kind::Workload(kind) => resource("apps", "v1", &format!("{kind:?}")),
         Kind::Budget => resource("policy", "v1", "PodDisruptionBudget"),
         Kind::Endpoints => resource("discovery.k8s.io", "v1", "EndpointSlice"),
@@ -60,6 +65,7 @@ pub struct ListMeta {
     pub resource_version: String,
     #[serde(rename = "continue")]
     pub continue_: Option<String>,
+    pub remaining_item_count: Option<u32>,
 }
 
 impl<S, U> Raw<S, U> {
@@ -153,6 +159,11 @@ fields! {
         // Pod
         node_name: Option<String>,
         priority: i32,
+        priority_class_name: String,
+        restart_policy: String,
+        node_selector: Labels,
+        affinity: Option<Box<Affinity>>,
+        topology_spread_constraints: Vec<TopologySpreadConstraint>,
         termination_grace_period_seconds: Option<i64>,
         host_network: bool,
         containers: Vec<Container>,
@@ -190,6 +201,8 @@ fields! {
         volumes_attached: Vec<Named>,
         node_info: NodeInfo,
         disruptions_allowed: i32,
+        desired_healthy: i32,
+        expected_pods: i32,
     }
     Condition {
         #[serde(rename = "type")]
@@ -199,7 +212,8 @@ fields! {
         message: String,
         last_transition_time: Option<Time>,
     }
-    Container { ports: Vec<Port>, lifecycle: Lifecycle, }
+    Container { ports: Vec<Port>, lifecycle: Lifecycle, resources: Requirements, restart_policy: String, }
+    Requirements { requests: Quantities, limits: Quantities, }
     Lifecycle { pre_stop: Option<IgnoredAny>, }
     Port { host_port: Option<i32>, node_port: Option<i32>, }
     Volume {
@@ -208,15 +222,18 @@ fields! {
         ephemeral: Option<IgnoredAny>,
         aws_elastic_block_store: Option<IgnoredAny>,
     }
-    /// A taint, or a toleration of one.
-    Taint { key: String, operator: String, effect: String, }
-    Strategy { rolling_update: Option<RollingUpdate>, }
-    RollingUpdate { max_surge: Option<IntOrString>, }
+    Strategy { rolling_update: Option<RollingUpdate>, canary: Option<RollingUpdate>, }
+    /// A Deployment's, or the canary strategy of a Rollout.
+    RollingUpdate {
+        max_surge: Option<IntOrString>,
+        max_unavailable: Option<IntOrString>,
+        traffic_routing: Option<IgnoredAny>,
+    }
     Named { #[serde(alias = "claimName")] name: String, }
     Address { #[serde(alias = "ip")] address: String, }
     NodeInfo { #[serde(rename = "bootID")] boot_id: String, }
     ContainerStatus { state: ContainerState, }
-    ContainerState { waiting: Option<Condition>, }
+    ContainerState { waiting: Option<Condition>, running: Option<IgnoredAny>, terminated: Option<IgnoredAny>, }
     Endpoint { conditions: EndpointConditions, node_name: String, target_ref: Reference, }
     EndpointConditions { ready: Option<bool>, }
     Reference { uid: String, }

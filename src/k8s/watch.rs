@@ -15,7 +15,7 @@ use super::listing::Change;
 use super::raw::{Raw, resource_of};
 use super::{Failure, Kubernetes, facts};
 use crate::model::time::{backoff, seconds};
-use crate::model::{Filter, Kind, Labels, Object, Observation, Query};
+use crate::model::{Filter, Kind, Labels, Object, Observation, Query, WorkloadKind};
 
 /// An API server allows 100 streams a connection, and calls need some of them.
 const WATCHES_A_CONNECTION: usize = 50;
@@ -143,7 +143,11 @@ impl Feed {
                 self.remember(uid, answered);
             };
             match kubernetes.visit(&kind, &namespace, params, add).await {
-                Err(Failure { code: 404, .. }) if self.kind == Kind::Binding => None,
+                Err(Failure { code: 404, .. })
+                    if matches!(self.kind, Kind::Binding | Kind::Workload(WorkloadKind::Rollout)) =>
+                {
+                    None
+                }
                 listed => Some(listed?),
             }
         } else {
@@ -217,6 +221,7 @@ fn answers(filter: &Filter, name: &str, labels: &Labels, object: &Object) -> boo
         (Filter::Selecting(labels), Object::Service(service)) => {
             service.selector.as_ref().is_some_and(|by| by.matches(labels))
         }
-        (Filter::Selecting(_), _) => false,
+        (Filter::OwnedBy(uid), Object::Pod(pod)) => pod.controller.as_ref().is_some_and(|owner| owner.uid == *uid),
+        (Filter::Selecting(_) | Filter::OwnedBy(_), _) => false,
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::notice::HookName;
 use super::time::Time;
 use super::{
-    Claim, Condition, ConsulCall, ConsulListing, Detachment, Event, GroupSummary, Hook, Membership, Node, Pod, PodId,
-    Target, TargetGroup, TargetHealth,
+    Claim, Condition, ConsulCall, ConsulListing, Detachment, Event, GroupSummary, Hook, Membership, Node, NodeGroup,
+    Pod, PodId, Quota, Target, TargetGroup, TargetHealth,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,12 @@ pub enum Action {
         namespace: String,
         name: String,
     },
+    /// Every Node, NodeGroup, Quota, with these of its labels.
+    ListNodes(BTreeSet<String>),
+    /// Those of a namespace.
+    ListQuotas(String),
+    ReadAdvicePlaces,
+    ClaimAdvicePlace(AdviceClaim),
     UpdateNode(NodeChange),
     SetCondition {
         node: String,
@@ -43,6 +49,25 @@ pub enum Action {
     Report(Event),
 }
 
+/// The instances that drain on a rebalance recommendation, as the shared ConfigMap has them at that version.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AdvicePlaces {
+    pub version: u64,
+    /// Each with the expiry of its place.
+    pub holders: BTreeMap<String, Time>,
+    /// The size of the cluster.
+    pub nodes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdviceClaim {
+    pub until: Time,
+    /// A new claim applies to this version of the ConfigMap only.
+    pub version: Option<u64>,
+    /// The holders to remove.
+    pub expired: Vec<String>,
+}
+
 /// `None` removes a label or annotation. The patch applies to one version of the Node only.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeChange {
@@ -57,19 +82,24 @@ pub struct NodeChange {
 pub enum PodChange {
     Mark(Time),
     Unmark,
-    Detach(Detachment),
+    Detach(Box<Detachment>),
     /// Put the hash label back, so that the ReplicaSet adopts the pod again.
-    Reattach(Detachment),
+    Reattach(Box<Detachment>),
     /// Remove the last traces of a detachment.
-    ClearDetachment(Detachment),
+    ClearDetachment(Box<Detachment>),
     /// `budget` is the version of the pod's budget that this attempt was based on.
     Evict {
         evacuated: bool,
         budget: Option<u64>,
+        /// In place of its own grace period.
+        grace: Option<Duration>,
     },
+    SetDisruptionTarget,
     Delete {
         grace: Duration,
     },
+    /// Shorten the grace period of a pod that is stopping to one second.
+    EndGrace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,10 +136,16 @@ impl Action {
             Self::ReadNode(name) => ("read_node", name.clone()),
             Self::CountPods(_) => ("count_pods", String::new()),
             Self::ReadClaim { namespace, name } => ("read_claim", format!("{namespace}/{name}")),
+            Self::ListNodes(_) => ("list_nodes", String::new()),
+            Self::ListQuotas(namespace) => ("list_quotas", namespace.clone()),
+            Self::ReadAdvicePlaces => ("read_rebalancing", String::new()),
+            Self::ClaimAdvicePlace(_) => ("claim_rebalancing", String::new()),
             Self::UpdateNode(_) => return CallKey::UPDATE_NODE,
             Self::SetCondition { .. } => return CallKey::SET_CONDITION,
             // A forced deletion must not wait behind an eviction that hangs or backs off.
             Self::ChangePod(pod, PodChange::Delete { .. }) => ("delete_pod", pod.uid.clone()),
+            Self::ChangePod(pod, PodChange::SetDisruptionTarget) => ("set_disruption_target", pod.uid.clone()),
+            Self::ChangePod(pod, PodChange::EndGrace) => ("end_grace", pod.uid.clone()),
             Self::ChangePod(pod, _) => return CallKey::change_pod(pod),
             Self::ReadMembership => ("read_lifecycle", String::new()),
             Self::ReadHooks(_) => ("read_hooks", String::new()),
@@ -136,6 +172,9 @@ impl Action {
                 | Self::ReadNode(_)
                 | Self::CountPods(_)
                 | Self::ReadClaim { .. }
+                | Self::ListNodes(_)
+                | Self::ListQuotas(_)
+                | Self::ReadAdvicePlaces
                 | Self::ReadMembership
                 | Self::ReadHooks(_)
                 | Self::ReadAttached(_)
@@ -189,6 +228,12 @@ pub enum Outcome {
     Gone,
     /// A disruption budget refused the eviction.
     Refused,
+    /// An admission webhook refused the eviction, with this message.
+    Denied(String),
+    /// With the labels that were asked for.
+    NodeGroups(BTreeSet<String>, Vec<NodeGroup>),
+    Quotas(Vec<Quota>),
+    AdvicePlaces(AdvicePlaces),
     Node(Option<Box<Node>>),
     Pods(Vec<Pod>),
     Claim(Claim),

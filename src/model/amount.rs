@@ -19,6 +19,14 @@ impl Amount {
         }
     }
 
+    /// As Kubernetes rounds a Deployment's `maxUnavailable`.
+    pub fn of_rounded_down(self, total: u32) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => total.saturating_mul(percent) / 100,
+        }
+    }
+
     /// Like `parse`, for amounts that cannot be more than the whole.
     pub fn parse_part(text: &str) -> Result<Self, String> {
         match text.parse()? {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::time::parse_duration;
+use super::time::parse_long_duration;
 use super::{Amount, names, parse_switch};
 
 /// What a pod's annotations ask for.
@@ -14,6 +14,7 @@ pub struct PodAnnotations {
     pub min_available: Option<Amount>,
     pub wait: Option<WaitPolicy>,
     pub do_not_disrupt: Option<WaitPolicy>,
+    pub safe_to_evict: Option<bool>,
     pub mistakes: Vec<String>,
 }
 
@@ -30,8 +31,10 @@ impl PodAnnotations {
             surge: reader.read(names::SURGE, parse_switch),
             max_surge: reader.read(names::MAX_SURGE, str::parse),
             min_available: reader.read(names::MIN_AVAILABLE, Amount::parse_part),
-            wait: reader.read(names::WAIT, parse_wait_policy).flatten(),
-            do_not_disrupt: reader.read(names::DO_NOT_DISRUPT, parse_wait_policy).flatten(),
+            wait: reader.read_wait_policy(names::WAIT),
+            do_not_disrupt: reader.read_wait_policy(names::DO_NOT_DISRUPT),
+            // The cluster autoscaler has other values for it.
+            safe_to_evict: annotations.get(names::SAFE_TO_EVICT).and_then(|text| parse_switch(text).ok()),
             mistakes: reader.mistakes,
         }
     }
@@ -49,12 +52,24 @@ impl AnnotationReader<'_> {
         let mistake = |why: String| format!("{name}: \"{value:.60}\" is {why}; the default is used");
         parse(value).map_err(|why| self.mistakes.push(mistake(why))).ok()
     }
+
+    /// A number with an unknown unit may be meant as a long wait, which must not become none.
+    fn read_wait_policy(&mut self, name: &str) -> Option<WaitPolicy> {
+        let value = self.annotations.get(name)?;
+        if value.trim_start().starts_with(|first: char| first.is_ascii_digit())
+            && let Err(why) = parse_wait_policy(value)
+        {
+            self.mistakes.push(format!("{name}: \"{value:.60}\" is {why}; the pod is left to finish"));
+            return Some(WaitPolicy::UntilFinished);
+        }
+        self.read(name, parse_wait_policy).flatten()
+    }
 }
 
 fn parse_wait_policy(text: &str) -> Result<Option<WaitPolicy>, String> {
     match parse_switch(text) {
         Ok(wanted) => Ok(wanted.then_some(WaitPolicy::UntilFinished)),
-        Err(_) => parse_duration(text).map(|duration| Some(WaitPolicy::For(duration))),
+        Err(_) => parse_long_duration(text).map(|duration| Some(WaitPolicy::For(duration))),
     }
 }
 
@@ -72,6 +87,19 @@ mod tests {
         assert_eq!((read.surge, read.min_available), (Some(false), Some(Amount::Percent(75))));
         assert_eq!(read.wait, Some(WaitPolicy::For(Duration::from_secs(600))));
         assert_eq!(read.mistakes, [""; 0]);
+    }
+
+    #[test]
+    fn a_long_wait_never_becomes_none() {
+        let wait = |text: &str| annotations(&[(names::DO_NOT_DISRUPT, text)]).do_not_disrupt;
+        for (text, hours) in
+            [("1d", 24), ("8760h", 8760), ("1D 12h", 36), ("2 weeks", 336), ("1y", 8760), ("86400", 24)]
+        {
+            assert_eq!(wait(text), Some(WaitPolicy::For(Duration::from_hours(hours))), "{text}");
+        }
+        for text in ["99999999999999999999h", "1.5d", "3 fortnights"] {
+            assert_eq!(wait(text), Some(WaitPolicy::UntilFinished), "{text}");
+        }
     }
 
     #[test]

@@ -35,6 +35,11 @@ pub struct PodHistory {
     pub stopped: Option<Time>,
     /// When a budget last refused its eviction, and that budget's version.
     pub refused: Option<(Time, Option<u64>)>,
+    pub eviction_tried: Option<Time>,
+    /// When an admission webhook last refused its eviction, and why.
+    pub denied: Option<(Time, String)>,
+    /// When we last began to put its hash label back.
+    pub reattached: Option<Time>,
     /// We deleted it at its last moment, with this grace.
     pub forced: Option<(PodId, Duration)>,
     /// The last attempt to mark, detach or reattach it failed.
@@ -102,6 +107,7 @@ impl PodHistory {
             }
             (PodChange::Unmark, Some(_)) => self.paused_until = now + millis(50) + millis(500).mul_f64(chance),
             (PodChange::Evict { budget, .. }, Some(Outcome::Refused)) => self.refused = Some((now, *budget)),
+            (PodChange::Evict { .. }, Some(Outcome::Denied(why))) => self.denied = Some((now, why.clone())),
             (PodChange::Evict { .. } | PodChange::Delete { .. }, Some(_)) if self.stopped.is_none() => {
                 self.stopped = Some(now);
                 if let (PodChange::Delete { grace }, true) = (change, is_done) {

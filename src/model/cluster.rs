@@ -11,6 +11,8 @@ pub struct Budget {
     pub version: u64,
     pub selector: Option<Selector>,
     pub allowed: u32,
+    /// It would allow no disruption even with all of its pods healthy.
+    pub is_pinned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

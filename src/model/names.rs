@@ -16,8 +16,14 @@ pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
 pub const AUTOSCALER_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", KARPENTER_TAINT];
 
 pub const HASH_LABEL: &str = "pod-template-hash";
+pub const ROLLOUT_HASH_LABEL: &str = "rollouts-pod-template-hash";
+pub const HASH_LABELS: [&str; 2] = [HASH_LABEL, ROLLOUT_HASH_LABEL];
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const DETACHED: &str = "lastcall/released";
+/// Has a name of its own, since an agent that knows only Deployments would put the wrong label back.
+pub const DETACHED_FROM_ROLLOUT: &str = "lastcall/detached-from-rollout";
 pub const LEAVING: &str = "lastcall/leaving";
 pub const SURGE: &str = "lastcall/surge";
 pub const MAX_SURGE: &str = "lastcall/max-surge";

@@ -11,6 +11,9 @@ use super::{Instance, Saved};
 /// How long a kubelet that is just starting gets to register its Node.
 pub const JOIN_WAIT: Duration = seconds(45);
 
+/// Kubernetes itself has moved the pods of a node that has not been ready for this long.
+const LONG_DEAD: Duration = seconds(10 * 60);
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -50,6 +53,11 @@ impl Node {
     pub fn as_instance(&self) -> Option<Instance> {
         let id = self.instance_id().filter(|id| is_instance_id(id))?.to_owned();
         Some(Instance { id, addresses: self.addresses.clone(), ..Instance::default() })
+    }
+
+    /// From when its kubelet is given up on, if it is not ready.
+    pub fn dead_from(&self) -> Option<Time> {
+        self.not_ready_since.map(|since| since + LONG_DEAD)
     }
 
     pub fn has_our_exclusion(&self) -> bool {

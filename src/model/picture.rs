@@ -74,9 +74,14 @@ impl Picture {
                 self.views.get(&Query::pods_on(node)).and_then(|view| view.objects.as_ref()?.get(&id.uid))
         {
             let history = self.history.entry(id.uid.clone()).or_default();
-            history.workload = pod.workload().map(|(_, name)| (id.namespace.clone(), name.to_owned()));
-            if let (PodChange::Evict { budget: Some(version), .. }, Some(_)) = (change, pod.ready_since) {
-                history.charged = Some((now, *version));
+            history.workload = pod.family().map(|(namespace, name)| (namespace.to_owned(), name.into_owned()));
+            match change {
+                PodChange::Evict { budget, .. } => {
+                    history.eviction_tried = Some(now);
+                    history.charged = pod.ready_since.and(*budget).map(|version| (now, version));
+                }
+                PodChange::Reattach(_) => history.reattached = Some(now),
+                _ => {}
             }
         }
     }

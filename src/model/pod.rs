@@ -1,5 +1,6 @@
 //! Facts about a pod.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names;
 use super::time::Time;
-use super::{Labels, PodAnnotations, WorkloadKind};
+use super::{Labels, Placement, PodAnnotations, Usage, WorkloadKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {
@@ -35,12 +36,18 @@ pub struct Pod {
     pub created: Time,
     pub ready_since: Option<Time>,
     pub pending: bool,
+    /// One of its init containers has started, so it may be at work while it is pending.
+    pub has_begun_init: bool,
+    /// Its `restartPolicy` is not `Always`.
+    pub runs_to_completion: bool,
     pub finished: bool,
     /// When its grace runs out, if it has been told to stop.
     pub terminating: Option<Time>,
     pub evicted: Option<Time>,
     pub grace: Duration,
-    pub critical: bool,
+    pub priority: i32,
+    pub placement: Placement,
+    pub usage: Usage,
     /// Which of the cordon's and the autoscalers' taints it tolerates.
     pub tolerates: Vec<&'static str>,
     pub claims: Vec<VolumeClaim>,
@@ -53,7 +60,7 @@ pub struct Pod {
     pub has_safe_to_evict: bool,
     /// Why it is not running yet.
     pub trouble: Option<String>,
-    pub detachment: Option<Detachment>,
+    pub detachment: Option<Box<Detachment>>,
     /// It has a `detachment`, and has not got its hash label back.
     pub detached: bool,
     /// The expiry of its mark as leaving.
@@ -61,10 +68,17 @@ pub struct Pod {
     pub annotations: PodAnnotations,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
+    pub uid: String,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind, self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +93,7 @@ pub struct VolumeClaim {
 #[serde(rename_all = "camelCase")]
 pub struct Detachment {
     pub hash: String,
+    /// Or the Rollout.
     pub deployment: String,
     pub deployment_uid: String,
     pub at: Time,
@@ -90,6 +105,25 @@ pub struct Detachment {
     /// We added `safe-to-evict`, without which the cluster autoscaler gives up on a node whose pod has no controller.
     #[serde(rename = "vouched")]
     pub added_safe_to_evict: bool,
+    /// That of its node's drain. Where replacements are few, the earliest goes first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// When its agent last showed that it still waits for a replacement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed: Option<Time>,
+    /// The annotation's name says this.
+    #[serde(skip)]
+    pub from_rollout: bool,
+}
+
+impl Detachment {
+    pub fn annotation(&self) -> &'static str {
+        if self.from_rollout { names::DETACHED_FROM_ROLLOUT } else { names::DETACHED }
+    }
+
+    pub fn hash_label(&self) -> &'static str {
+        if self.from_rollout { names::ROLLOUT_HASH_LABEL } else { names::HASH_LABEL }
+    }
 }
 
 impl Pod {
@@ -111,20 +145,54 @@ impl Pod {
         self.has_inline_disk || !self.claims.is_empty()
     }
 
-    /// The replicated workload that it belongs to. A Deployment names its ReplicaSets `<name>-<hash>`.
-    pub fn workload(&self) -> Option<(WorkloadKind, &str)> {
-        if let Some(detachment) = &self.detachment {
-            return Some((WorkloadKind::Deployment, &detachment.deployment));
-        }
-        let Owner { kind, name } = self.controller.as_ref()?;
-        let deployment = || name.strip_suffix(self.labels.get(names::HASH_LABEL)?.as_str())?.strip_suffix('-');
-        match kind.as_str() {
-            "ReplicaSet" => {
-                Some(deployment().map_or((WorkloadKind::ReplicaSet, name), |name| (WorkloadKind::Deployment, name)))
+    /// The built-in workload that it belongs to, which for a Rollout's pod is its ReplicaSet.
+    pub fn workload(&self) -> Option<(WorkloadKind, Cow<'_, str>)> {
+        let (kind, name) = match self.detachment.as_deref() {
+            Some(Detachment { from_rollout: true, deployment, hash, .. }) => {
+                return Some((WorkloadKind::ReplicaSet, format!("{deployment}-{hash}").into()));
             }
-            "StatefulSet" => Some((WorkloadKind::StatefulSet, name)),
-            "ReplicationController" => Some((WorkloadKind::ReplicationController, name)),
-            _ => None,
+            Some(detachment) => (WorkloadKind::Deployment, detachment.deployment.as_str()),
+            None => {
+                let Owner { kind, name, .. } = self.controller.as_ref()?;
+                match (kind.as_str(), self.replica_set_owner(names::HASH_LABEL)) {
+                    (_, Some(deployment)) => (WorkloadKind::Deployment, deployment),
+                    ("ReplicaSet", _) => (WorkloadKind::ReplicaSet, name.as_str()),
+                    ("StatefulSet", _) => (WorkloadKind::StatefulSet, name.as_str()),
+                    ("ReplicationController", _) => (WorkloadKind::ReplicationController, name.as_str()),
+                    _ => return None,
+                }
+            }
+        };
+        Some((kind, name.into()))
+    }
+
+    pub fn rollout(&self) -> Option<&str> {
+        match &self.detachment {
+            Some(detachment) => detachment.from_rollout.then_some(&detachment.deployment),
+            None => self.replica_set_owner(names::ROLLOUT_HASH_LABEL),
         }
+    }
+
+    /// Whether it is of a kind whose replacement can start first.
+    pub fn may_be_evacuated(&self) -> bool {
+        matches!(self.workload(), Some((WorkloadKind::Deployment, _))) || self.rollout().is_some()
+    }
+
+    /// A Deployment or a Rollout names its ReplicaSets `<name>-<hash>`.
+    fn replica_set_owner(&self, hash_label: &str) -> Option<&str> {
+        let set = self.controller.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+        set.name.strip_suffix(self.labels.get(hash_label)?.as_str())?.strip_suffix('-')
+    }
+
+    /// The namespace and name that it shares with its fellow replicas.
+    pub fn family(&self) -> Option<(&str, Cow<'_, str>)> {
+        let name =
+            self.workload().map(|(_, name)| name).or(self.controller.as_ref().map(|owner| owner.name.as_str().into()));
+        Some((&self.id.namespace, name?))
+    }
+
+    /// How long it took to get ready, which is the best guess for its successor.
+    pub fn start_up(&self) -> Duration {
+        self.ready_since.map_or(Duration::ZERO, |ready| ready.since(self.created)).max(Duration::from_secs(1))
     }
 }

@@ -16,6 +16,8 @@ pub struct Policy {
     pub nlb_hold: Duration,
     pub maintenance_lead: Duration,
     pub on_rebalance: OnRebalance,
+    /// How many nodes may drain on a rebalance recommendation at once. `None` for no limit.
+    pub max_rebalancing: Option<Amount>,
     pub assist: bool,
     /// `None` where Consul is not in use.
     pub consul_buffer: Option<Duration>,

@@ -31,6 +31,11 @@ impl Query {
         Self::new(kind, &pod.id.namespace, Filter::Selecting(pod.labels.clone()))
     }
 
+    /// The pods in the namespace of `pod` whose controller has that UID.
+    pub fn owned_by(uid: &str, pod: &Pod) -> Self {
+        Self::new(Kind::Pod, &pod.id.namespace, Filter::OwnedBy(uid.to_owned()))
+    }
+
     /// What queries must have in common to share a watch that is still narrow.
     pub fn shape(&self) -> (Kind, &str, Vec<&str>) {
         let keys = match &self.filter {
@@ -59,6 +64,8 @@ pub enum Filter {
     All,
     Named(String),
     OnNode(String),
+    /// Pods, by their controller's UID.
+    OwnedBy(String),
     /// Objects whose labels match.
     Labelled(Selector),
     /// Objects whose own selector matches these labels.

@@ -110,9 +110,15 @@ pub struct Drain {
     /// The pods that tolerate the cordon and were here at the start. Their successors may stay.
     #[serde(skip_serializing_if = "is_default")]
     pub tolerating: Option<BTreeSet<String>>,
-    /// The UIDs of the Deployments that got no replacement in time.
+    /// The UIDs of the workloads that got no replacement in time.
     #[serde(skip_serializing_if = "is_default")]
     pub fallen_back: BTreeSet<String>,
+    /// Those among them whose replacement started and never got ready, with no deadline.
+    #[serde(skip_serializing_if = "is_default")]
+    pub never_ready: BTreeSet<String>,
+    /// How many pods each other controller had when the drain began, by UID.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owners: BTreeMap<String, u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: BTreeSet<String>,
     /// Since when Kubernetes, while it answers, has refused something that a pod's careful move needs.

@@ -32,6 +32,10 @@ impl Selector {
         self.0.iter().filter(|term| !term.negated && !term.values.is_empty())
     }
 
+    pub fn without(&self, keys: &[&str]) -> Self {
+        Self(self.0.iter().filter(|term| !keys.contains(&term.key.as_str())).cloned().collect())
+    }
+
     pub fn uses(&self, key: &str) -> bool {
         self.0.iter().any(|term| term.key == key)
     }

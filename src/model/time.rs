@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// A moment whose arithmetic saturates, so that no date from outside can cause a panic.
@@ -80,19 +80,19 @@ pub fn signed_seconds(count: impl Into<i64>) -> Duration {
     seconds(count.into().try_into().unwrap_or(0))
 }
 
-/// Reads `90s`, `5m`, `1h 30m`, or a bare number of seconds.
+/// Reads `90s`, `5m`, `1h 30m`, `1d`, or a bare number of seconds. Months and years count from 1970.
+pub fn parse_long_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let span = || text.parse::<Span>().ok()?.to_duration(jiff::civil::date(1970, 1, 1)).ok()?.try_into().ok();
+    text.parse().ok().map(seconds).or_else(span).ok_or_else(|| "not a duration such as 90s, 5m or 1h30m".into())
+}
+
+/// The same for a setting, where more than a month is a mistake.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = seconds(30 * 24 * 3600);
-    let text = text.trim().to_ascii_lowercase();
-    let parsed = match text.parse::<u64>() {
-        Ok(count) => Some(seconds(count)),
-        Err(_) => text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
-    };
-    match parsed {
-        Some(duration) if duration <= LONGEST => Ok(duration),
-        Some(_) => Err("longer than the limit of 720h".into()),
-        None => Err("not a duration such as 90s, 5m or 1h30m".into()),
-    }
+    Some(parse_long_duration(text)?)
+        .filter(|duration| *duration <= LONGEST)
+        .ok_or_else(|| "longer than the limit of 720h".into())
 }
 
 /// Spells a duration to the second, or to a tenth of one when it is short.

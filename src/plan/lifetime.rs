@@ -29,8 +29,12 @@ fn wind_down(planner: &mut Planner<'_>, node: &NodeFacts<'_>, mut drain: Drain) 
     let now = planner.inputs.now;
     let message = "the reason for the drain is gone, so its changes are undone";
     planner.report(Some(&drain), Event::new(Reason::DrainCalledOff, message));
-    let detached: Vec<&Detachment> =
-        node.pods.iter().filter(|pod| pod.detached && pod.is_running()).flat_map(|pod| &pod.detachment).collect();
+    let detached: Vec<&Detachment> = node
+        .pods
+        .iter()
+        .filter(|pod| pod.detached && pod.is_running())
+        .flat_map(|pod| pod.detachment.as_deref())
+        .collect();
     if detached.is_empty() && !node.pods.unknown().is_some_and(Unknown::is_pending) {
         planner.saved.called_off = Some(now);
         return None;

@@ -58,13 +58,18 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
         change.annotations.insert(names::SAVED_STATE.into(), text);
     }
 
-    let finished = |saved: &Saved| saved.drain.as_ref().map(|drain| (drain.finished, drain.hooks_completed.len()));
+    let milestones = |saved: &Saved| {
+        saved
+            .drain
+            .as_ref()
+            .map(|drain| (drain.finished, drain.hooks_completed.len(), drain.fallen_back.len(), drain.owners.len()))
+    };
     let is_urgent = change.cordon.is_some()
         || !change.labels.is_empty()
         || saved.in_consul != stored.in_consul
         || saved.notices != stored.notices
         || saved.deregistrations != stored.deregistrations
-        || finished(saved) != finished(stored);
+        || milestones(saved) != milestones(stored);
     ((change != unchanged).then_some(change), is_urgent)
 }
 

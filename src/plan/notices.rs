@@ -1,5 +1,6 @@
 //! Which notices are in force, what they ask for together, and by when.
 
+mod advice;
 mod expiry;
 mod sources;
 
@@ -27,7 +28,10 @@ pub fn record(planner: &mut Planner<'_>, node: Option<&Node>) {
 
     for (key, heard) in &kept {
         announce(planner, key, heard);
-        if due_from(inputs.policy, &heard.notice).is_some_and(|from| inputs.reached(from)) {
+        let needs_place = heard.notice.cause == Cause::Rebalance && inputs.policy.on_rebalance == OnRebalance::Drain;
+        if due_from(inputs.policy, &heard.notice).is_some_and(|from| inputs.reached(from))
+            && (!needs_place || advice::hold_place(planner))
+        {
             respond(inputs.policy, &mut planner.response, heard.notice.cause, node);
         }
     }
@@ -56,10 +60,16 @@ fn due_from(policy: &Policy, notice: &Notice) -> Option<Time> {
 /// The notices that ask for something now.
 pub fn in_force<'p>(planner: &'p Planner<'_>) -> impl Iterator<Item = &'p Heard> {
     let (policy, now) = (planner.inputs.policy, planner.inputs.now);
-    planner.saved.notices.values().filter(move |heard| due_from(policy, &heard.notice).is_some_and(|from| from <= now))
+    let heeded = planner
+        .saved
+        .notices
+        .values()
+        .filter(|heard| heard.notice.cause != Cause::Rebalance || planner.response.on_advice);
+    heeded.filter(move |heard| due_from(policy, &heard.notice).is_some_and(|from| from <= now))
 }
 
 fn respond(policy: &Policy, response: &mut Response, cause: Cause, node: Option<&Node>) {
+    response.on_advice |= cause == Cause::Rebalance;
     match cause {
         Cause::Rebalance if policy.on_rebalance == OnRebalance::Cordon => response.cordon = true,
         Cause::Autoscaler => (response.evacuate, response.leave_load_balancers) = (true, true),
@@ -69,7 +79,8 @@ fn respond(policy: &Policy, response: &mut Response, cause: Cause, node: Option<
         }
         _ => {
             let urgent = response.urgent || cause.is_interruption();
-            *response = Response { cordon: true, evacuate: true, evict: true, leave_load_balancers: true, urgent };
+            *response =
+                Response { cordon: true, evacuate: true, evict: true, leave_load_balancers: true, urgent, ..*response };
         }
     }
 }

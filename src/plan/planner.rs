@@ -8,7 +8,7 @@ use super::fact::{Fact, Unknown, Watched};
 use super::inputs::Inputs;
 use super::response::Response;
 use crate::model::time::{Time, seconds};
-use crate::model::{Action, Answer, CallKey, Drain, Event, NodeIdentity, Query, Saved, TargetGroup, Viewed};
+use crate::model::{Action, Answer, CallKey, Drain, Event, NodeIdentity, Pod, Query, Saved, TargetGroup, Viewed};
 
 /// How long after its start an agent keeps its Events back while it has not read its Node.
 const NODE_READ_WAIT: Duration = seconds(10);
@@ -109,6 +109,11 @@ impl<'a> Planner<'a> {
     /// Whether this plan makes such a call.
     pub fn is_calling(&self, key: &CallKey) -> bool {
         self.reader.keys.contains(key)
+    }
+
+    /// Whether this plan writes to the pod.
+    pub fn is_changing(&self, pod: &Pod) -> bool {
+        self.is_calling(&CallKey::change_pod(&pod.id))
     }
 
     /// Reports an Event once. Returns whether it has been reported.

@@ -3,15 +3,22 @@
 mod allowances;
 mod counts;
 mod facts;
+mod force;
 mod forecast;
+mod in_the_way;
+mod last_moment;
 mod method;
+mod nodes;
 mod only_endpoint;
+mod quota;
 mod replicas;
 mod staying;
 mod step;
 mod steps;
+mod topology;
 mod undo;
 mod walk;
+mod workload;
 
 use std::time::Duration;
 
@@ -21,8 +28,9 @@ use super::planner::Planner;
 use super::routes::Traffic;
 use super::wait::{Progress, Wait, WaitKind, Waits};
 use crate::model::time::{Time, seconds, spell};
-use crate::model::{Action, Drain, Event, NodeIdentity, Outcome, Reason};
+use crate::model::{Action, Drain, Event, NodeIdentity, Outcome, Reason, WorkloadKind};
 use facts::{PodFacts, STUCK_AFTER, is_stuck};
+use method::MoveBy;
 
 pub use facts::{Situation, derive};
 pub use forecast::{Method, PodForecast};
@@ -57,6 +65,10 @@ pub fn move_off<'a>(
     let now = planner.inputs.now;
     drain.tally.stuck = drain.tally.stuck.max(facts.stuck().count() as u32);
     drain.failing_since = facts.has_failing_call.then(|| drain.failing_since.unwrap_or(now));
+    let others = facts.leaving.iter().flat_map(|leaving| &leaving.workload).map(|replicas| &replicas.workload);
+    drain.owners.extend(
+        others.filter(|owner| owner.kind == WorkloadKind::Other).map(|owner| (owner.uid.clone(), owner.replicas)),
+    );
     let waits = walk::advance(planner, facts, traffic, drain);
     report(planner, facts, drain);
 
@@ -78,13 +90,28 @@ fn report(planner: &mut Planner<'_>, facts: &PodFacts<'_>, drain: &Drain) {
             planner.report(Some(drain), Event::new(Reason::BadAnnotation, mistake).about(&pod.id).on(mistake));
         }
     }
+    for leaving in
+        facts.leaving.iter().filter(|leaving| leaving.pod.detachment.is_none() && leaving.may_finish.is_none())
+    {
+        if let (Ok(MoveBy::InTheWay(why)), Some(replicas), true) =
+            (&leaving.move_by, &leaving.workload, planner.response.evict)
+        {
+            let message =
+                format!("{} cannot start a replacement first, so this pod is evicted: {why}", replicas.workload);
+            planner.report(Some(drain), Event::new(Reason::EvacuationFailed, message).about(&leaving.pod.id));
+        }
+    }
     for pod in facts.stuck() {
-        let message = format!("still there {} after its grace period, and no longer waited for", spell(STUCK_AFTER));
+        let message = match pod.terminating.is_some_and(|grace_ends| planner.inputs.now < grace_ends + STUCK_AFTER) {
+            true => "its node has long not been ready, so it is no longer waited for".to_owned(),
+            false => format!("still there {} after its grace period, and no longer waited for", spell(STUCK_AFTER)),
+        };
         planner.report(Some(drain), Event::new(Reason::PodStuck, message).about(&pod.id));
     }
     // From the history, since such a pod may have gone before its deletion was answered.
     for (pod, grace) in planner.inputs.picture.history.values().filter_map(|history| history.forced.as_ref()) {
-        let message = format!("deleted at its last moment before the deadline, with its grace of {}", spell(*grace));
+        let message =
+            format!("deleted at its last moment before the deadline, with a grace period of {}", spell(*grace));
         planner.report(Some(drain), Event::new(Reason::ForcedDeletion, message).about(pod));
     }
 }
@@ -99,7 +126,7 @@ fn confirm_empty(planner: &mut Planner<'_>, node: &NodeFacts<'_>, drain: &Drain,
     let unseen = listed.iter().find(|pod| {
         !node.pods.iter().any(|seen| seen.id == pod.id && seen.version >= pod.version)
             && reason_to_stay(inputs, planner.response, drain, pod).is_none()
-            && !is_stuck(inputs, pod)
+            && !is_stuck(inputs, node, pod)
     });
     let Some(pod) = unseen else { return Ok(()) };
     planner.reader.poll(RECOUNT_INTERVAL, list);

@@ -1,5 +1,7 @@
 //! What the notices in force ask for, taken together.
 
+use std::time::Duration;
+
 use crate::model::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -11,6 +13,8 @@ pub struct Response {
     pub leave_load_balancers: bool,
     /// EC2 takes the instance within two minutes.
     pub urgent: bool,
+    /// A rebalance recommendation is among the causes.
+    pub on_advice: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,4 +22,10 @@ pub struct Deadline {
     pub at: Time,
     /// When the warning began.
     pub from: Time,
+}
+
+impl Deadline {
+    pub fn half_of_notice(self) -> Duration {
+        self.at.since(self.from) / 2
+    }
 }

@@ -20,7 +20,7 @@ pub use backend::Backend;
 pub use consul::{read_passing, trouble as consul_trouble};
 pub use route::{Presence, Route, Scope};
 pub use service_endpoints::ready_endpoints;
-pub use through_node::read_health_elsewhere;
+pub use through_node::{read_health_elsewhere, read_staying_nodes};
 
 const ROUTES: [&dyn Route; 4] =
     [&service_endpoints::ServiceEndpoints, &through_node::ThroughNode, &ip_targets::IpTargets, &consul::Consul];

@@ -109,3 +109,56 @@ async fn an_agent_killed_at_each_stage_carries_on_one_drain() {
     world.settled("web", 2).await;
     assert_eq!(world.aws.calls("CompleteLifecycleAction").iter().filter(|call| call.error.is_none()).count(), 1);
 }
+
+#[tokio::test]
+async fn pods_that_may_not_be_patched_go_one_by_one_before_a_spot_deadline() {
+    let (mut world, node, _spare) = two_nodes().await;
+    world.withhold_verb("pods", Some("patch")).await;
+    let app = |name: &str| App::deployment(name, 4).on([&node]).starts_in(seconds(1));
+    world.deploy([app("budgeted").budget(json!({"maxUnavailable": 1})), app("plain")]).await;
+    let _agent = world.agent(&node, &[]).await;
+    world.aws.account().interrupt(&node.id, 120);
+    world.emptied(&node, "").await;
+    assert!(world.pods_on(&node, "").iter().all(|pod| pod.evicted));
+    assert!(world.extremes("budgeted").fewest_ready == 3 && world.extremes("plain").fewest_ready >= 2);
+}
+
+#[tokio::test]
+async fn a_pod_that_asks_to_finish_is_replaced_first_and_is_deleted_as_a_disruption() {
+    let (world, node, _spare) = two_nodes().await;
+    world.deploy([App::deployment("worker", 1).on([&node]).annotate("lastcall/wait", "true").grace(2)]).await;
+    let _agent = world.agent(&node, &[]).await;
+    let deadline = world.aws.account().interrupt(&node.id, 30);
+    world.emptied(&node, "worker").await;
+    let pod = &world.pods_on(&node, "worker")[0];
+    assert!(pod.disrupted && !pod.evicted && pod.told_to_stop.unwrap() >= deadline - seconds(8));
+    assert_eq!(world.extremes("worker").fewest_ready, 1);
+}
+
+#[tokio::test]
+async fn a_grace_period_is_cut_so_that_its_volume_detaches_in_time() {
+    let (world, node) = one_node().await;
+    let slow = |name: &str| App::pod(name).claim(name).grace(3600).stops_in(seconds(3600));
+    for name in ["early", "late"] {
+        world.volume(name, Some(seconds(1))).await;
+    }
+    world.deploy([slow("early"), slow("late"), App::pod("no-volume").grace(3600)]).await;
+    world.request("DELETE", "/api/v1/namespaces/{ns}/pods/early", Value::Null).await.unwrap();
+    let _agent = world.agent(&node, &[]).await;
+    world.aws.account().interrupt(&node.id, 80);
+    world.emptied(&node, "").await;
+    let grace = |app: &str| world.pods(app)[0].grace.unwrap();
+    assert!(grace("late") <= 45 && grace("no-volume") == 3600, "{}", grace("late"));
+}
+
+#[tokio::test]
+async fn a_node_that_has_long_not_been_ready_does_not_wait_out_a_grace_period() {
+    let (world, node) = one_node().await;
+    world.deploy([App::pod("orphan").grace(3600).never_stops()]).await;
+    let not_ready = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": timestamp(-600)});
+    world.patch(&format!("/api/v1/nodes/{}/status", node.node), json!({"status": {"conditions": [not_ready]}})).await;
+    let _agent = world.agent(&node, &[]).await;
+    world.scale_in(&node);
+    world.completed(&node).await;
+    assert!(world.event(&node, "PodStuck").await.contains("not been ready"));
+}

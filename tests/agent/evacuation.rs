@@ -175,7 +175,7 @@ async fn with_no_replacement_pods_are_evicted_after_the_timeout_and_the_reason_i
     for (app, why) in [
         ("no-room", "Unschedulable"),
         ("apart", "anti-affinity"),
-        ("quota", "exceeded quota"),
+        ("quota", "ResourceQuota one-pod"),
         ("image", "ImagePullBackOff"),
     ] {
         let message = events
@@ -185,7 +185,8 @@ async fn with_no_replacement_pods_are_evicted_after_the_timeout_and_the_reason_i
             .unwrap();
         assert!(message.contains(why), "{message}");
         world.emptied(&node, app).await;
-        assert!(first_stopped(&world, &node, app) >= began + seconds(8), "{app}");
+        // The other two are in their replacements' way, so nothing is waited for.
+        assert!(["apart", "quota"].contains(&app) || first_stopped(&world, &node, app) >= began + seconds(8), "{app}");
     }
     assert!(world.pods_on(&node, "no-room")[0].evicted && world.pods_on(&spare, "no-room").is_empty());
 }

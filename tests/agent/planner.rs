@@ -3,5 +3,6 @@
 mod facts;
 mod hook;
 mod notices;
+mod obstacles;
 mod routes;
 mod steps;

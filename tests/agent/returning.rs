@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn in_imds(world: &World, node: &Machine, path: &str, body: Value) {
+pub fn in_imds(world: &World, node: &Machine, path: &str, body: Value) {
     world.aws.account().instance(&node.id).metadata.insert(path.into(), body.to_string());
 }
 

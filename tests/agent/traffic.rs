@@ -2,11 +2,11 @@
 
 use crate::support::*;
 
-fn local(app: App) -> App {
+pub fn local(app: App) -> App {
     app.service(json!({"type": "NodePort", "externalTrafficPolicy": "Local"}))
 }
 
-async fn node_port(world: &World, service: &str) -> u16 {
+pub async fn node_port(world: &World, service: &str) -> u16 {
     let service = world.get(&format!("/api/v1/namespaces/{{ns}}/services/{service}")).await;
     service["spec"]["ports"][0]["nodePort"].as_u64().unwrap().try_into().unwrap()
 }

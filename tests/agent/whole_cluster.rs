@@ -11,19 +11,7 @@ async fn alone() -> World {
 
 async fn with_bindings() -> World {
     let world = alone().await;
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": "elbv2.k8s.aws",
-        "scope": "Namespaced",
-        "names": {"kind": "TargetGroupBinding", "plural": "targetgroupbindings"},
-        "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
-    });
-    let metadata = json!({"name": "targetgroupbindings.elbv2.k8s.aws", "namespace": ""});
-    world.create(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})).await;
-    until("bindings are served", async || {
-        world.request("GET", "/apis/elbv2.k8s.aws/v1beta1/targetgroupbindings", Value::Null).await.is_ok()
-    })
-    .await;
+    world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
     world
 }
 

@@ -22,6 +22,7 @@
   "LASTCALL_NLB_HOLD" .Values.nlbHold
   "LASTCALL_MAINTENANCE_LEAD" .Values.maintenanceLead
   "LASTCALL_ON_REBALANCE" .Values.onRebalance
+  "LASTCALL_MAX_REBALANCING" .Values.maxRebalancing
   "LASTCALL_ASSIST" .Values.assist
   "LASTCALL_DRY_RUN" .Values.dryRun
   "LASTCALL_LOG_FORMAT" .Values.logFormat

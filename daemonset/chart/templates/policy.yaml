@@ -14,7 +14,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [nodes, nodes/status]
+        resources: [nodes, nodes/status, pods/status]
         operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
@@ -85,21 +85,35 @@ spec:
         dyn(object).?status.?conditions.orValue([]).filter(condition, condition.type != 'LastcallDrained')
     - reason: Forbidden
       message: an agent may change or delete only the pods on its own node
-      expression: variables.resource != 'pods' || dyn(oldObject).spec.?nodeName.orValue('') == variables.node
+      expression: >-
+        !(variables.resource in ['pods', 'pods/status']) || dyn(oldObject).spec.?nodeName.orValue('') == variables.node
     - reason: Forbidden
-      message: on a pod, an agent may only remove or restore pod-template-hash, and change its own annotations
+      message: of a pod's status, an agent may only set the DisruptionTarget condition
+      expression: >-
+        variables.resource != 'pods/status' ||
+        variables.fields == [] && variables.spec == [] && variables.status.all(key, key == 'conditions') &&
+        dyn(oldObject).?status.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') ==
+        dyn(object).?status.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') &&
+        dyn(object).?status.?conditions.orValue([]).exists(condition,
+        condition.type == 'DisruptionTarget' && condition.status == 'True')
+    - reason: Forbidden
+      message: on a pod, an agent may only remove or restore its template's hash label, and change its own annotations
       expression: >-
         !variables.isPodUpdate ||
         variables.spec == [] && variables.fields.all(key, key in ['labels', 'annotations', 'ownerReferences']) &&
         variables.labels.all(key,
-        key == 'pod-template-hash' && !(key in variables.labelsBefore && key in variables.labelsAfter)) &&
-        variables.annotations.all(key, key in ['lastcall/released', 'lastcall/leaving'] ||
-        key == 'cluster-autoscaler.kubernetes.io/safe-to-evict' && 'lastcall/released' in variables.annotations)
+        key in ['pod-template-hash', 'rollouts-pod-template-hash'] &&
+        !(key in variables.labelsBefore && key in variables.labelsAfter)) &&
+        variables.annotations.all(key,
+        key in ['lastcall/released', 'lastcall/detached-from-rollout', 'lastcall/leaving'] ||
+        key == 'cluster-autoscaler.kubernetes.io/safe-to-evict' &&
+        ('lastcall/released' in variables.annotations || 'lastcall/detached-from-rollout' in variables.annotations))
     - reason: Forbidden
-      message: of a pod's owners, an agent may add or remove only a Deployment that is not its controller
+      message: of a pod's owners, an agent may add or remove only a Deployment or a Rollout that is not its controller
       expression: >-
         !variables.isPodUpdate ||
-        variables.owners.all(owner, owner.apiVersion == 'apps/v1' && owner.kind == 'Deployment' &&
+        variables.owners.all(owner,
+        (owner.apiVersion + ' ' + owner.kind) in ['apps/v1 Deployment', 'argoproj.io/v1alpha1 Rollout'] &&
         !owner.?controller.orValue(false) && !owner.?blockOwnerDeletion.orValue(false))
     - reason: Forbidden
       message: an agent may create only the ConfigMaps and Leases that agents share

@@ -1,14 +1,9 @@
 //! What to do with a notice from the queue, whichever instance it names.
 
-use std::time::Duration;
-
 use crate::model::JOIN_WAIT;
 use crate::model::Node;
 use crate::model::notice::{Cause, Notice};
-use crate::model::time::{Time, seconds};
-
-/// Kubernetes itself has moved the pods of a node that has not been ready for this long.
-const LONG_DEAD: Duration = seconds(10 * 60);
+use crate::model::time::Time;
 
 /// What has been found out about the instance so far.
 #[derive(Default)]
@@ -41,7 +36,7 @@ pub enum Verdict {
 pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdict {
     let is_hook = notice.hook.is_some() && !is_own;
     if let Some(node) = &found.node {
-        let is_dead = is_hook && node.not_ready_since.is_some_and(|since| now >= since + LONG_DEAD);
+        let is_dead = is_hook && node.dead_from().is_some_and(|from| now >= from);
         return match found.held {
             None if is_dead => Verdict::AskIfHeld,
             Some(true) if is_dead => Verdict::CompleteHook,
@@ -68,6 +63,7 @@ pub fn triage(notice: &Notice, is_own: bool, found: &Known, now: Time) -> Verdic
 mod tests {
     use super::*;
     use crate::model::notice::{HookName, Source};
+    use crate::model::time::seconds;
 
     fn hook() -> Notice {
         let hook = Some(HookName { group: "workers".into(), name: "lastcall".into() });
@@ -91,6 +87,6 @@ mod tests {
         let node = Node { name: "a".into(), not_ready_since: Some(Time::default()), ..Node::default() };
         let found = Known { node: Some(node), held: Some(true), ..Known::default() };
         assert_eq!(triage(&hook(), false, &found, Time::default() + seconds(60)), Verdict::Deliver("a".into()));
-        assert_eq!(triage(&hook(), false, &found, Time::default() + LONG_DEAD), Verdict::CompleteHook);
+        assert_eq!(triage(&hook(), false, &found, Time::default() + seconds(600)), Verdict::CompleteHook);
     }
 }

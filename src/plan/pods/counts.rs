@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::replicas::{Replicas, is_marked};
 use crate::model::Pod;
+use crate::model::time::Time;
 use crate::plan::inputs::Inputs;
 
 #[derive(Default)]
 pub struct Counts<'a> {
-    /// The UIDs of the available pods that are not marked as leaving.
+    /// The UIDs of the available pods that are neither marked as leaving nor have to go before ours.
     pub staying: BTreeSet<&'a str>,
     /// The pods that hold a place under `maxSurge`.
     pub surging: u32,
@@ -19,8 +20,18 @@ pub struct Counts<'a> {
 }
 
 impl<'a> Counts<'a> {
-    pub fn new(inputs: Inputs<'_>, replicas: &Replicas<'a>) -> Self {
-        let staying = replicas.available().filter(|pod| !is_marked(inputs, pod)).map(|pod| pod.id.uid.as_str());
+    /// For the node of `own`, whose drain has that deadline.
+    pub fn new(inputs: Inputs<'_>, replicas: &Replicas<'a>, own: &Pod, deadline: Option<Time>) -> Self {
+        // A detached pod with an earlier deadline has first claim to a replacement, so it is not counted on.
+        let goes_first = |pod: &Pod| {
+            let theirs =
+                pod.detachment.as_ref().filter(|_| pod.detached && pod.node != own.node).and_then(|it| it.deadline);
+            theirs.is_some_and(|theirs| deadline.is_none_or(|ours| theirs < ours))
+        };
+        let staying = replicas
+            .available()
+            .filter(|pod| !is_marked(inputs, pod) && !goes_first(pod))
+            .map(|pod| pod.id.uid.as_str());
         Self { staying: staying.collect(), surging: replicas.surging, ..Self::default() }
     }
 

@@ -1,14 +1,21 @@
 //! Works out, for each pod that has to leave, its phase, what protects it and how it will go.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::in_the_way::{self, Surroundings};
+use super::last_moment::{cut_grace, last_moment, stop_by};
 use super::method::{MoveBy, read_exclusive_volume};
+use super::quota::Quotas;
 use super::replicas::Replicas;
-use super::staying::{Order, reason_to_stay};
+use super::staying::{Order, reason_to_stay, tolerates_cordon};
+use super::workload;
 use crate::model::time::{Time, seconds};
-use crate::model::{Budget, Drain, Filter, Kind, Pod, Query, Saved, WaitPolicy, Workload, names};
+use crate::model::{
+    Budget, Drain, Kind, Node, Pod, PodChange, Query, Saved, WaitPolicy, Workload, WorkloadKind, names,
+};
 use crate::plan::fact::{Fact, Unknown};
 use crate::plan::inputs::Inputs;
 use crate::plan::node::NodeFacts;
@@ -16,9 +23,10 @@ use crate::plan::planner::Reader;
 use crate::plan::response::{Deadline, Response};
 use crate::plan::routes::{self, Backend, Presence};
 
-/// What is left of the time before the deadline when a pod's grace period has run.
-const MARGIN: Duration = seconds(5);
-const MARGIN_WITH_VOLUME: Duration = seconds(35);
+/// A call that has failed for less long may yet work.
+const SHORTEST_FAILURE: Duration = seconds(10);
+/// What an eviction adds to a pod's start-up, before the next pod can go.
+const EVICTION_TIME: Duration = seconds(5);
 pub const STUCK_AFTER: Duration = seconds(60);
 
 /// What the record pass has established.
@@ -67,14 +75,20 @@ pub struct LeavingPod<'a> {
     pub phase: Phase,
     pub order: Order,
     pub last_moment: Option<Time>,
+    /// When plain eviction has to begin, for its workload's pods to go one by one. Only where that may be needed.
+    pub evict_from: Option<Time>,
+    /// When it has to have stopped, for its volume to detach in time.
+    pub stop_by: Option<Time>,
     /// The annotation that lets it finish, and until when, while it still does.
     pub may_finish: Option<(&'static str, Option<Time>)>,
     pub budgets: Vec<&'a Budget>,
+    pub quotas: Quotas<'a>,
     pub backend: Backend<'a>,
     pub move_by: Fact<MoveBy>,
     pub workload: Option<Rc<Replicas<'a>>>,
+    keeps: Keeps,
     /// The calls that its move needs have failed for so long that it is evicted without them.
-    pub is_unguarded: bool,
+    pub has_given_up_on_calls: bool,
     pub has_failed_patch: bool,
 }
 
@@ -106,12 +120,12 @@ impl<'a> LeavingPod<'a> {
 
     /// The workload whose replicas protect it.
     pub fn replicas(&self) -> Option<&Replicas<'a>> {
-        self.workload.as_deref().filter(|_| !self.is_unguarded)
+        self.workload.as_deref().filter(|replicas| !self.has_given_up_on_calls || replicas.running.is_ok())
     }
 
     /// The same, if its replacement starts first.
     pub fn evacuated_from(&self) -> Option<&Replicas<'a>> {
-        self.replicas().filter(|_| self.is_for_evacuation())
+        self.replicas().filter(|_| self.is_for_evacuation() && !self.has_given_up_on_calls)
     }
 
     pub fn is_for_evacuation(&self) -> bool {
@@ -131,20 +145,61 @@ impl<'a> LeavingPod<'a> {
         self.has_failed_patch || self.unknown().is_some_and(|unknown| !unknown.is_pending())
     }
 
+    /// A pod that asks to finish still gets its replacement before its last moment.
+    pub fn is_replaced_while_finishing(&self, inputs: Inputs<'_>) -> bool {
+        self.may_finish.is_some()
+            && self.is_for_evacuation()
+            && self.last_moment.is_some_and(|last| inputs.reached(last - inputs.policy.surge_timeout))
+    }
+
+    pub fn eviction(&self, now: Time) -> PodChange {
+        let budget = self.budgets.first().map(|budget| budget.version);
+        PodChange::Evict { evacuated: self.pod.detached, budget, grace: cut_grace(self.pod, self.stop_by, now) }
+    }
+
     /// The minimum available, which a PodDisruptionBudget replaces. It always lets one pod go.
     pub fn minimum(&self, inputs: Inputs<'_>) -> u32 {
-        let Some(Replicas { workload, .. }) = self.replicas().filter(|_| self.budgets.is_empty()) else { return 0 };
-        let minimum = self.latest().annotations.min_available.unwrap_or(inputs.policy.min_available);
-        minimum.of(workload.replicas).min(workload.replicas.saturating_sub(1))
+        let Some(Replicas { workload, .. }) = self.replicas() else { return 0 };
+        let asked = self.latest().annotations.min_available.unwrap_or(inputs.policy.min_available);
+        let minimum = if self.budgets.is_empty() { asked.of(workload.replicas) } else { 0 };
+        match self.keeps {
+            Keeps::Nothing => 0,
+            Keeps::Minimum => minimum,
+            Keeps::AsItsRolloutWould => minimum.max(workload.replicas.saturating_sub(workload.may_be_unavailable())),
+        }
+        .min(workload.replicas.saturating_sub(1))
     }
 
     /// How many other pods of its workload must be available for it to go.
     pub fn others_needed(&self, inputs: Inputs<'_>) -> u32 {
         let Some(Replicas { workload, .. }) = self.replicas().filter(|_| self.is_ready()) else { return 0 };
         match &self.latest().detachment {
-            Some(detachment) if self.is_for_evacuation() => detachment.available_before.min(workload.replicas),
+            Some(detachment) if self.evacuated_from().is_some() => detachment.available_before.min(workload.replicas),
+            _ if self.keeps == Keeps::Nothing => 0,
             // A budget does not know whether the others are healthy in their target group.
             _ => self.minimum(inputs).max(u32::from(!self.backend.target_groups.is_empty() && workload.replicas > 1)),
+        }
+    }
+}
+
+/// What a workload keeps available while its pods are evicted.
+#[derive(Clone, Copy, PartialEq)]
+enum Keeps {
+    Minimum,
+    /// Its replacement never got ready, and no deadline presses.
+    AsItsRolloutWould,
+    /// Its controller creates no successors.
+    Nothing,
+}
+
+impl Keeps {
+    fn of(drain: &Drain, workload: &Workload) -> Self {
+        if workload.kind == WorkloadKind::Other && drain.fallen_back.contains(&workload.uid) {
+            Self::Nothing
+        } else if drain.deadline.is_none() && drain.never_ready.contains(&workload.uid) {
+            Self::AsItsRolloutWould
+        } else {
+            Self::Minimum
         }
     }
 }
@@ -155,7 +210,7 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
     for pod in node.pods.iter() {
         match reason_to_stay(inputs, situation.response, situation.drain, pod) {
             Some(why) => staying.push((pod, why)),
-            None => leaving.push(derive_pod(reader, situation, &mut workloads, pod)),
+            None => leaving.push(derive_pod(reader, node, situation, &mut workloads, pod)),
         }
     }
     leaving
@@ -165,15 +220,19 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
         situation.response.evict || leaving.is_for_evacuation() || !leaving.pod.is_running()
     };
     let order = facts.awaited().filter(is_ours_to_stop).map(|leaving| leaving.order).min();
-    let has_failing_call = is_current && facts.awaited().any(LeavingPod::has_failing_call);
+    // What refused one pod to the end is likely to refuse the next, which then need not wait as long again.
+    let has_given_up =
+        inputs.picture.history.values().any(|it| it.patch_failed && it.stopped.is_some() && it.forced.is_none());
+    let has_failing_call = is_current && (has_given_up || facts.awaited().any(LeavingPod::has_failing_call));
     PodFacts { order, has_failing_call, ..facts }
 }
 
-/// By UID, so that a workload is worked out once however many pods it has here.
-type Workloads<'a> = BTreeMap<&'a str, Rc<Replicas<'a>>>;
+/// By the UID of a pod's workload and its family, so that each is worked out once however many pods it has here.
+type Workloads<'a> = BTreeMap<(String, Option<(&'a str, Cow<'a, str>)>), Rc<Replicas<'a>>>;
 
 fn derive_pod<'a>(
     reader: &mut Reader<'a>,
+    node: &NodeFacts<'a>,
     situation: Situation<'_>,
     workloads: &mut Workloads<'a>,
     pod: &'a Pod,
@@ -183,52 +242,98 @@ fn derive_pod<'a>(
     let mut leaving = LeavingPod {
         pod,
         latest: Some(pod),
-        phase: phase(inputs, situation.saved, pod, last_moment),
+        phase: phase(inputs, node, situation.saved, pod, last_moment),
         order: Order::of(inputs, situation.response, pod),
         last_moment,
+        evict_from: None,
+        stop_by: situation.deadline.and_then(|deadline| stop_by(pod, deadline)),
         may_finish: None,
         budgets: Vec::new(),
+        quotas: Quotas::default(),
         backend: Backend::bare(pod),
         move_by: Ok(MoveBy::Eviction("already stopping".to_owned())),
         workload: None,
-        is_unguarded: false,
+        keeps: Keeps::Minimum,
+        has_given_up_on_calls: false,
         has_failed_patch: inputs.history(pod).is_some_and(|history| history.patch_failed),
     };
     if !pod.is_running() {
         return leaving;
     }
     leaving.may_finish = may_finish(inputs, drain, pod);
-    // Everything is asked for before anything is awaited, so that the reads overlap.
-    let budgets = reader.watch::<Budget>(Query::selecting(Kind::Budget, pod), "PodDisruptionBudgets").listed();
-    let (backend, workload, exclusive) =
-        (Backend::read(reader, pod), read_workload(reader, pod), read_exclusive_volume(reader, pod));
-    leaving.move_by = backend.and_then(|backend| {
-        let (workload, exclusive) = (workload?, exclusive?);
-        let replicas = workload.map(|workload| {
-            let read = || Rc::new(Replicas::read(reader, situation.saved, workload, &backend));
-            workloads.entry(&workload.uid).or_insert_with(read).clone()
-        });
-        // Budgets that cannot be read are still enforced by the Eviction API.
-        if let Err(unknown @ Unknown::Pending { .. }) = &budgets {
-            return Err(unknown.clone());
-        }
-        let move_by = MoveBy::of(&backend, workload, exclusive, leaving.order, drain);
-        (leaving.backend, leaving.workload) = (backend, replicas);
-        Ok(move_by)
-    });
-    leaving.budgets = budgets.unwrap_or_default();
-    // With a deadline, a call that keeps being refused is like a replacement that never comes.
-    leaving.is_unguarded = leaving.has_failing_call()
-        && drain.deadline.is_some()
-        && inputs.reached(drain.failing_since.unwrap_or(inputs.now) + inputs.policy.surge_timeout);
+    leaving.move_by = read_protections(reader, node, situation, workloads, &mut leaving);
+    if leaving.has_failing_call() || !leaving.quotas.is_empty() {
+        leaving.evict_from = last_moment.map(|last| last - time_to_evict_in_turn(node, pod));
+    }
+    // A call that keeps being refused is like a replacement that never comes.
+    let since = drain.failing_since.unwrap_or(inputs.now);
+    let in_time = leaving.evict_from.map(|from| from.max(since + SHORTEST_FAILURE));
+    leaving.has_given_up_on_calls = leaving.has_failing_call()
+        && inputs.reached(in_time.into_iter().fold(since + inputs.policy.surge_timeout, Time::min));
     if let Some(replicas) = leaving.replicas() {
-        leaving.latest = replicas.find(pod).filter(|seen| !inputs.is_changing(seen));
+        (leaving.latest, leaving.keeps) =
+            (replicas.find(pod).filter(|seen| !inputs.is_changing(seen)), Keeps::of(drain, &replicas.workload));
     }
     leaving
 }
 
-fn phase(inputs: Inputs<'_>, saved: &Saved, pod: &Pod, last_moment: Option<Time>) -> Phase {
-    if is_stuck(inputs, pod) {
+/// Fills in the pod's budgets, routes, workload and quotas, and returns how it moves.
+fn read_protections<'a>(
+    reader: &mut Reader<'a>,
+    node: &NodeFacts<'a>,
+    situation: Situation<'_>,
+    workloads: &mut Workloads<'a>,
+    leaving: &mut LeavingPod<'a>,
+) -> Fact<MoveBy> {
+    let (inputs, drain, pod) = (reader.inputs, situation.drain, leaving.pod);
+    // Everything is asked for before anything is awaited, so that the reads overlap.
+    let has_budget = match reader.watch::<Budget>(Query::selecting(Kind::Budget, pod), "PodDisruptionBudgets").listed()
+    {
+        Ok(budgets) => {
+            leaving.budgets = budgets;
+            Ok(!leaving.budgets.is_empty())
+        }
+        // Budgets that cannot be read are still enforced by the Eviction API.
+        Err(Unknown::Failed { .. }) => Ok(false),
+        Err(pending) => Err(pending),
+    };
+    let quotas = if pod.may_be_evacuated() { Quotas::read(reader, &pod.id.namespace) } else { Ok(Quotas::default()) };
+    let (backend, exclusive) = (Backend::read(reader, pod), read_exclusive_volume(reader, pod));
+    let workload = workload::read(reader, drain, pod, has_budget.clone());
+    leaving.backend = backend?;
+    let (backend, workload, exclusive) = (&leaving.backend, workload?, exclusive?);
+    let move_by =
+        MoveBy::of(backend, workload.as_deref(), exclusive, tolerates_cordon(inputs, situation.response, pod), drain);
+    let replicas = workload.map(|workload| {
+        let entry = workloads.entry((workload.uid.clone(), pod.family()));
+        entry
+            .or_insert_with(|| Rc::new(Replicas::read(reader, situation.saved, workload, drain.deadline, backend)))
+            .clone()
+    });
+    has_budget?;
+    leaving.workload = replicas;
+    let (MoveBy::Evacuation, Some(replicas), None) = (&move_by, &leaving.workload, drain.withdrawn) else {
+        return Ok(move_by);
+    };
+    leaving.quotas = if pod.detached { quotas.unwrap_or_default() } else { quotas? };
+    // Going back into traffic would cost more than a change of mind could gain.
+    if leaving.phase == Phase::OutOfTraffic && pod.detachment.is_none() && !pod.placement.rules.is_empty() {
+        return Ok(MoveBy::Eviction("it is already out of traffic".to_owned()));
+    }
+    let around =
+        Surroundings { own_pods: &node.pods, replicas, budgets: &leaving.budgets, quotas: leaving.quotas, drain };
+    Ok(in_the_way::read(reader, replicas.find(pod).unwrap_or(pod), &around)?.map_or(move_by, MoveBy::InTheWay))
+}
+
+/// Twice what it should take to evict the workload's pods on this node one by one, each after the last one's successor.
+fn time_to_evict_in_turn(node: &NodeFacts<'_>, pod: &Pod) -> Duration {
+    let family = pod.family();
+    let count = node.pods.iter().filter(|other| other.is_running() && other.family() == family).count() as u32;
+    (pod.start_up() + EVICTION_TIME).saturating_mul(2 * count)
+}
+
+fn phase(inputs: Inputs<'_>, node: &NodeFacts<'_>, saved: &Saved, pod: &Pod, last_moment: Option<Time>) -> Phase {
+    if is_stuck(inputs, node, pod) {
         Phase::Stuck
     } else if inputs.is_stopping(pod) {
         Phase::Stopping
@@ -243,30 +348,27 @@ fn phase(inputs: Inputs<'_>, saved: &Saved, pod: &Pod, last_moment: Option<Time>
     }
 }
 
-pub fn is_stuck(inputs: Inputs<'_>, pod: &Pod) -> bool {
-    pod.terminating.is_some_and(|grace_ends| inputs.reached(grace_ends + STUCK_AFTER))
-}
-
-fn last_moment(pod: &Pod, deadline: Deadline) -> Time {
-    let margin = if pod.has_volume() { MARGIN_WITH_VOLUME } else { MARGIN };
-    deadline.at - margin - pod.grace.min(deadline.at.since(deadline.from) / 2)
+/// A kubelet that is long dead will not end the pod, however much of its grace period is left.
+pub fn is_stuck(inputs: Inputs<'_>, node: &NodeFacts<'_>, pod: &Pod) -> bool {
+    let is_dead = || node.own().and_then(Node::dead_from).is_some_and(|from| inputs.reached(from));
+    pod.terminating.is_some_and(|grace_ends| inputs.reached(grace_ends + STUCK_AFTER) || is_dead())
 }
 
 fn may_finish(inputs: Inputs<'_>, drain: &Drain, pod: &Pod) -> Option<(&'static str, Option<Time>)> {
+    let is_unsafe_to_evict =
+        pod.runs_to_completion && pod.annotations.safe_to_evict == Some(false) && pod.annotations.wait.is_none();
     // Karpenter counts its duration from the pod's start.
     let policies = [
         (names::WAIT, pod.annotations.wait, drain.started),
+        (names::SAFE_TO_EVICT, is_unsafe_to_evict.then_some(WaitPolicy::UntilFinished), drain.started),
         (names::DO_NOT_DISRUPT, pod.annotations.do_not_disrupt, pod.created),
     ];
-    policies.into_iter().filter(|_| !pod.pending).find_map(|(annotation, policy, from)| match policy? {
-        WaitPolicy::UntilFinished => Some((annotation, None)),
-        WaitPolicy::For(duration) => (!inputs.reached(from + duration)).then_some((annotation, Some(from + duration))),
+    policies.into_iter().filter(|_| !pod.pending || pod.has_begun_init).find_map(|(annotation, policy, from)| {
+        match policy? {
+            WaitPolicy::UntilFinished => Some((annotation, None)),
+            WaitPolicy::For(duration) => {
+                (!inputs.reached(from + duration)).then_some((annotation, Some(from + duration)))
+            }
+        }
     })
-}
-
-fn read_workload<'a>(reader: &mut Reader<'a>, pod: &Pod) -> Fact<Option<&'a Workload>> {
-    let Some((kind, name)) = pod.workload() else { return Ok(None) };
-    let query = Query::new(Kind::Workload(kind), &pod.id.namespace, Filter::Named(name.to_owned()));
-    let named = reader.watch::<Workload>(query, format_args!("{kind:?} {name}")).listed()?;
-    Ok(named.into_iter().find(|workload| workload.selector.matches(&pod.labels)))
 }

@@ -1,6 +1,5 @@
 //! Whether a pod is replaced before it stops.
 
-use super::staying::Order;
 use crate::model::time::Time;
 use crate::model::{Action, Amount, Claim, Drain, Outcome, Pod, Workload, WorkloadKind, names};
 use crate::plan::fact::Fact;
@@ -13,6 +12,8 @@ pub enum MoveBy {
     Evacuation,
     /// It is evicted first, for this reason.
     Eviction(String),
+    /// It is evicted first, because its replacement could not come beside it, for this reason.
+    InTheWay(String),
 }
 
 impl MoveBy {
@@ -20,14 +21,16 @@ impl MoveBy {
         backend: &Backend<'_>,
         workload: Option<&Workload>,
         has_exclusive_volume: bool,
-        order: Order,
+        tolerates_cordon: bool,
         drain: &Drain,
     ) -> Self {
         let pod = backend.pod;
-        let Some(workload) = workload.filter(|workload| workload.kind == WorkloadKind::Deployment) else {
+        let Some(workload) =
+            workload.filter(|workload| matches!(workload.kind, WorkloadKind::Deployment | WorkloadKind::Rollout))
+        else {
             return Self::Eviction(match (workload, &pod.controller) {
                 (Some(workload), _) => workload.to_string(),
-                (None, Some(owner)) => format!("{} {}", owner.kind, owner.name),
+                (None, Some(owner)) => owner.to_string(),
                 (None, None) => "no controller, so nothing replaces it".to_owned(),
             });
         };
@@ -38,11 +41,16 @@ impl MoveBy {
         ];
         let until_detached = [
             (pod.annotations.surge == Some(false), "lastcall/surge is false"),
+            (workload.has_traffic_routing, "its Rollout has trafficRouting"),
+            (workload.max_surge.is_none() && workload.kind == WorkloadKind::Rollout, "its Rollout is blue-green"),
             (workload.max_surge.is_none(), "its strategy is Recreate"),
             (max_surge(pod, workload) == 0, "its maxSurge is 0"),
             (has_exclusive_volume, "its volume cannot attach twice"),
-            (order == Order::Tolerating, "it tolerates the cordon"),
-            (selectors.any(|selector| selector.uses(names::HASH_LABEL)), "a Service selects it by its hash"),
+            (tolerates_cordon, "it tolerates the cordon"),
+            (
+                selectors.any(|selector| names::HASH_LABELS.iter().any(|hash| selector.uses(hash))),
+                "a Service selects it by its hash",
+            ),
             (pod.ready_since.is_none(), "it is not ready"),
         ];
         let mut obstacles = always.into_iter().chain(until_detached.into_iter().filter(|_| !pod.detached));
@@ -54,10 +62,9 @@ pub fn max_surge(pod: &Pod, workload: &Workload) -> u32 {
     pod.annotations.max_surge.or(workload.max_surge).unwrap_or(Amount::Count(0)).of(workload.replicas)
 }
 
-/// Whether a Deployment's pod has a volume that its replacement could not attach beside it.
+/// Whether a Deployment's or a Rollout's pod has a volume that its replacement could not attach beside it.
 pub fn read_exclusive_volume(reader: &mut Reader<'_>, pod: &Pod) -> Fact<bool> {
-    let is_of_deployment = matches!(pod.workload(), Some((WorkloadKind::Deployment, _)));
-    let shared = pod.claims.iter().filter(|claim| claim.shared && is_of_deployment);
+    let shared = pod.claims.iter().filter(|claim| claim.shared && pod.may_be_evacuated());
     let claims: Vec<_> = shared.map(|claim| read_claim(reader, &pod.id.namespace, &claim.name)).collect();
     claims
         .into_iter()

@@ -1,5 +1,6 @@
 //! Keeps the node in its load balancers while it has a Service's only endpoint and another is on its way.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::facts::{LeavingPod, PodFacts};
@@ -59,24 +60,35 @@ fn await_other_endpoint(
 ) -> Result<(), Wait> {
     let (inputs, pod, reader) = (planner.inputs, leaving.pod, &mut planner.reader);
     replicas.running.as_ref().map_err(Unknown::clone)?;
-    if leaving.may_finish.is_some() {
+    if leaving.may_finish.is_some() && !leaving.is_replaced_while_finishing(inputs) {
         return Ok(());
     }
     // Its own detachment has to show first. Of several nodes that drain together, the last then sees all the others.
     let Some(detachment) = replicas.find(pod).and_then(|seen| seen.detachment.as_ref()) else {
         return Err(Wait::new(WaitKind::Reading, format!("detaching pod {}", pod.id)));
     };
+    let mut elsewhere: Vec<&Pod> =
+        replicas.available().filter(|other| other.node != pod.node && !other.detached).collect();
+    elsewhere.sort_by_key(|other| std::cmp::Reverse(other.created));
+    // Another workload's endpoints serve too, if every Service has one on that node.
     let endpoints = routes::ready_endpoints(reader, &pod.id.namespace, &leaving.backend.services)?;
-    let is_foreign = |(uid, node): (&&str, &&str)| {
-        Some(*node) != pod.node.as_deref() && !replicas.pods().any(|own| own.id.uid == *uid)
+    let foreign =
+        |ready: &BTreeMap<&str, &str>, node: &str| ready.iter().any(|(uid, at)| *at == node && !replicas.has_seen(uid));
+    let others = endpoints.iter().take(1).flat_map(|ready| ready.values().copied());
+    let others: Vec<&str> = others
+        .filter(|node| Some(*node) != pod.node.as_deref() && endpoints.iter().all(|ready| foreign(ready, node)))
+        .collect();
+
+    // An endpoint on a node that is leaving too gets no more traffic than this one would.
+    let staying = routes::read_staying_nodes(reader, elsewhere.iter().filter_map(|other| other.node.as_deref()));
+    let has_had_time = |other: &&Pod| {
+        staying.iter().any(|node| Some(&node.name) == other.node.as_ref())
+            && other.ready_since.is_some_and(|ready| inputs.reached(ready + HEALTH_WAIT))
     };
-    let has_other_backends = !endpoints.is_empty() && endpoints.iter().all(|ready| ready.iter().any(is_foreign));
-    let elsewhere: Vec<&Pod> = replicas.available().filter(|other| other.node != pod.node && !other.detached).collect();
-    let first_ready = elsewhere.iter().filter_map(|other| other.ready_since).min();
-    let is_covered = has_other_backends
-        || first_ready.is_some_and(|ready| inputs.reached(ready + HEALTH_WAIT))
-        || !elsewhere.is_empty()
-            && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &elsewhere);
+    let is_covered = !routes::read_staying_nodes(reader, others.into_iter()).is_empty()
+        || elsewhere.iter().any(has_had_time)
+        || !staying.is_empty()
+            && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &staying);
     if is_covered || inputs.reached(detachment.at + inputs.policy.surge_timeout) {
         return Ok(());
     }

@@ -1,19 +1,25 @@
 //! Facts about one workload's pods across the cluster.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::time::{Time, seconds};
-use crate::model::{Drain, Filter, Kind, Pod, Query, Saved, Workload};
+use crate::model::{Detachment, Drain, Filter, Kind, Pod, Query, Saved, Workload, WorkloadKind};
 use crate::plan::fact::Fact;
 use crate::plan::inputs::Inputs;
 use crate::plan::planner::Reader;
 use crate::plan::routes::{self, Backend, Presence};
 
+/// A detached pod on another node keeps its place under `maxSurge` for this long after its agent last renewed it.
+pub const PLACE_LIFETIME: Duration = seconds(45);
+
 pub struct Replicas<'a> {
-    pub workload: &'a Workload,
+    pub workload: Cow<'a, Workload>,
     /// Its running pods, on every node.
     pub running: Fact<Vec<&'a Pod>>,
+    /// The UIDs of all of its pods, also those that are stopping.
+    seen: BTreeSet<&'a str>,
     /// The UIDs of those that are ready, and healthy on every route.
     available: BTreeSet<&'a str>,
     /// How many hold a place under `maxSurge`.
@@ -24,15 +30,25 @@ pub struct Replicas<'a> {
 
 impl<'a> Replicas<'a> {
     /// `backend` is one of the workload's pods on this node.
-    pub fn read(reader: &mut Reader<'a>, saved: &Saved, workload: &'a Workload, backend: &Backend<'a>) -> Self {
+    pub fn read(
+        reader: &mut Reader<'a>,
+        saved: &Saved,
+        workload: Cow<'a, Workload>,
+        deadline: Option<Time>,
+        backend: &Backend<'a>,
+    ) -> Self {
         let (inputs, own) = (reader.inputs, backend.pod);
-        let query = Query::new(Kind::Pod, &own.id.namespace, Filter::Labelled(workload.selector.clone()));
+        let query = match workload.kind {
+            WorkloadKind::Other => Query::owned_by(&workload.uid, own),
+            _ => Query::new(Kind::Pod, &own.id.namespace, Filter::Labelled(workload.selector.clone())),
+        };
         let mut running = reader.watch::<Pod>(query, format_args!("the pods of {workload}")).current();
         let has_unseen_write = running.iter().flatten().any(|pod| inputs.is_changing(pod));
         // A selector may also match a canary's pods, a worker's or a Job's.
-        running
-            .iter_mut()
-            .for_each(|pods| pods.retain(|pod| pod.workload() == own.workload() && !inputs.is_stopping(pod)));
+        let family = own.workload();
+        running.iter_mut().for_each(|pods| pods.retain(|pod| pod.workload() == family));
+        let seen = running.iter().flatten().map(|pod| pod.id.uid.as_str()).collect();
+        running.iter_mut().for_each(|pods| pods.retain(|pod| !inputs.is_stopping(pod)));
 
         // A route's last reading may be older than our own change.
         let is_out = |pod: &Pod| pod.node == own.node && routes::presence(inputs, saved, pod) == Presence::Out;
@@ -48,16 +64,59 @@ impl<'a> Replicas<'a> {
         // A marked pod that only waits for its traffic to end frees its place. On another node that is a guess.
         let lingers =
             |pod: &Pod| is_out(pod) || pod.node != own.node && !backend.target_groups.is_empty() && !pod.has_pre_stop;
+        // A drain with no deadline keeps no place from one that has a deadline, and a dead agent keeps none for long.
+        let keeps_place = |pod: &Pod, detachment: &Detachment| {
+            pod.node == own.node
+                || is_renewed(inputs, detachment) && (detachment.deadline.is_some() || deadline.is_none())
+        };
         let is_surging = |pod: &&&Pod| match &pod.detachment {
-            Some(detachment) => pod.detached && !detachment.held && !(is_marked(inputs, pod) && lingers(pod)),
+            Some(detachment) if pod.detached => {
+                let only_waits_for_traffic = detachment.held || is_marked(inputs, pod) && lingers(pod);
+                keeps_place(pod, detachment) && (!only_waits_for_traffic || pod.placement.has_spread())
+            }
+            Some(_) => false,
             None => is_marked(inputs, pod),
         };
         let surging = running.iter().flatten().filter(is_surging).count() as u32;
-        Self { workload, running, available, surging, has_unseen_write }
+        Self { workload, running, seen, available, surging, has_unseen_write }
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> {
         self.running.iter().flatten().copied()
+    }
+
+    pub fn has_seen(&self, uid: &str) -> bool {
+        self.seen.contains(uid)
+    }
+
+    /// Whether its controller has fewer pods than it should, as when a quota refuses them.
+    pub fn lacks_pods(&self) -> bool {
+        self.running.is_ok()
+            && (self.pods().filter(|pod| pod.controller.is_some()).count() as u32) < self.workload.replicas
+    }
+
+    /// How many of its replicas are yet to be created or scheduled.
+    pub fn unplaced(&self) -> u32 {
+        self.workload
+            .replicas
+            .saturating_sub(self.pods().filter(|pod| !pod.detached && pod.node.is_some()).count() as u32)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.available_count() >= self.workload.replicas
+    }
+
+    /// Whether a new pod has a node, and is not available.
+    pub fn has_unready_successor(&self, since: Time) -> bool {
+        // Creation times are whole seconds.
+        self.pods().any(|pod| pod.node.is_some() && !self.is_available(pod) && pod.created + seconds(2) >= since)
+    }
+
+    /// Whether another pod is detached, and its agent is still at work on it.
+    pub fn has_other_detached(&self, inputs: Inputs<'_>, own: &Pod) -> bool {
+        let is_live =
+            |pod: &Pod| pod.detachment.as_ref().is_some_and(|it| pod.node == own.node || is_renewed(inputs, it));
+        self.pods().any(|pod| pod.id != own.id && pod.detached && is_live(pod))
     }
 
     pub fn is_available(&self, pod: &Pod) -> bool {
@@ -83,8 +142,8 @@ impl<'a> Replicas<'a> {
             self.pods().filter(|pod| pod.node == own.node).filter_map(|pod| Some(pod.detachment.as_ref()?.at));
         // Creation times, because a crash-looping pod becomes ready again and again.
         let arrived = self.available().map(|pod| pod.created);
-        let is_ours =
-            |(namespace, name): &(String, String)| *name == self.workload.name && *namespace == own.id.namespace;
+        let family = own.family();
+        let is_ours = |(namespace, name): &(String, String)| family == Some((namespace, name.into()));
         let histories =
             inputs.picture.history.values().filter(|history| history.workload.as_ref().is_some_and(is_ours));
         let stopped = histories.filter_map(|history| history.stopped);
@@ -100,12 +159,15 @@ impl<'a> Replicas<'a> {
 
     /// How long a new pod is likely to take to be available, going by how long `pod` took.
     pub fn start_up(&self, inputs: Inputs<'_>, pod: &Pod) -> Duration {
-        let took = pod.ready_since.map_or(Duration::ZERO, |ready| ready.since(pod.created));
-        took.max(seconds(1)).min(inputs.policy.surge_timeout) + self.workload.min_ready
+        pod.start_up().min(inputs.policy.surge_timeout) + self.workload.min_ready
     }
 }
 
 /// Whether the pod has a mark as leaving that has not expired.
 pub fn is_marked(inputs: Inputs<'_>, pod: &Pod) -> bool {
     pod.mark.is_some_and(|expiry| !inputs.reached(expiry))
+}
+
+fn is_renewed(inputs: Inputs<'_>, detachment: &Detachment) -> bool {
+    !inputs.reached(detachment.renewed.unwrap_or(detachment.at) + PLACE_LIFETIME)
 }

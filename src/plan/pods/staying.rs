@@ -10,6 +10,10 @@ use crate::plan::response::Response;
 
 /// The scheduler has seen the cordon by then, so a controller's later pod was put here on purpose.
 const SCHEDULER_LAG: Duration = seconds(5);
+/// The highest that a user's PriorityClass can have.
+const VOLUME_SERVER_PRIORITY: i32 = 1_000_000_000;
+/// That of `system-cluster-critical`; `system-node-critical` is above it.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// A pod is stopped only when those of an earlier order have gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,20 +21,23 @@ pub enum Order {
     Ordinary,
     Critical,
     Tolerating,
+    /// It may serve volumes to any other pod, as Mountpoint for S3 and JuiceFS do.
+    VolumeServer,
 }
 
 impl Order {
     pub fn of(inputs: Inputs<'_>, response: Response, pod: &Pod) -> Self {
-        match (tolerates_cordon(inputs, response, pod), pod.critical) {
+        match (tolerates_cordon(inputs, response, pod), pod.priority) {
+            (_, VOLUME_SERVER_PRIORITY) => Self::VolumeServer,
             (true, _) => Self::Tolerating,
-            (false, true) => Self::Critical,
-            (false, false) => Self::Ordinary,
+            (false, CRITICAL_PRIORITY..) => Self::Critical,
+            (false, _) => Self::Ordinary,
         }
     }
 }
 
 /// Or, on a node that only an autoscaler's taint keeps pods off, that taint.
-fn tolerates_cordon(inputs: Inputs<'_>, response: Response, pod: &Pod) -> bool {
+pub fn tolerates_cordon(inputs: Inputs<'_>, response: Response, pod: &Pod) -> bool {
     match inputs.picture.cordoned_since.is_some() || response.cordon {
         true => pod.tolerates.contains(&names::CORDON_TAINT),
         false => names::AUTOSCALER_TAINTS.iter().any(|taint| pod.tolerates.contains(taint)),

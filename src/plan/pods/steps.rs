@@ -5,6 +5,8 @@ mod await_consul_checks;
 mod await_cordon;
 mod await_facts;
 mod await_order;
+mod await_other_node;
+mod await_quota;
 mod await_replacement;
 mod fall_back;
 mod keep_available;
@@ -13,24 +15,30 @@ mod leave_to_other_drainer;
 mod let_finish;
 mod mark;
 mod reattach;
+mod signal_operator;
 mod start_replacement;
 
 use super::step::Step;
 use crate::plan::routes::Scope;
 
 pub use await_budget::refusal_by;
+pub use signal_operator::denial;
 
 pub const STEPS: &[&dyn Step] = &[
     &await_cordon::AwaitCordon,
-    &let_finish::LetFinish,
+    &let_finish::LetFinish::BeforeReplacement,
     &await_facts::AwaitFacts,
     &reattach::Reattach,
+    &await_quota::AwaitQuota,
     &start_replacement::StartReplacement,
+    &let_finish::LetFinish::BeforeStop,
     &await_replacement::AwaitReplacement,
     &leave_to_other_drainer::LeaveToOtherDrainer,
     &await_consul_checks::AwaitConsulChecks,
     &leave_routes::LeaveRoutes(Scope::Node),
     &await_order::AwaitOrder,
+    &await_other_node::AwaitOtherNode,
+    &signal_operator::SignalOperator,
     &await_budget::AwaitBudget,
     &keep_available::KeepAvailable,
     &leave_routes::LeaveRoutes(Scope::Pod),

@@ -35,8 +35,10 @@ fn next_change(planner: &Planner<'_>, pod: &Pod) -> Option<PodChange> {
         Some(detachment) if pod.detached => Some(PodChange::Reattach(detachment)),
         Some(detachment) if pod.controller.is_some() => Some(PodChange::ClearDetachment(detachment)),
         // A rollout has replaced its ReplicaSet, so the Deployment is whole without it.
-        Some(_) => {
-            inputs.reached(reattached + ADOPTION_WAIT).then_some(PodChange::Evict { evacuated: true, budget: None })
-        }
+        Some(_) => inputs.reached(reattached + ADOPTION_WAIT).then_some(PodChange::Evict {
+            evacuated: true,
+            budget: None,
+            grace: None,
+        }),
     }
 }

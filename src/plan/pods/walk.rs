@@ -1,15 +1,18 @@
 //! Takes each pod through the steps: to move it on, or to forecast its move.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::allowances::allowances;
 use super::counts::Counts;
 use super::facts::{LeavingPod, Phase, PodFacts};
+use super::force;
 use super::forecast::{Method, PodForecast};
 use super::method::MoveBy;
+use super::replicas::Replicas;
 use super::step::{Context, Halt, Step, Subject};
-use super::steps::{STEPS, refusal_by};
+use super::steps::{STEPS, denial, refusal_by};
 use crate::model::time::seconds;
 use crate::model::{Action, Drain, PodChange};
 use crate::plan::planner::Planner;
@@ -23,8 +26,9 @@ fn steps_of(subject: &Subject<'_, '_>) -> impl Iterator<Item = &'static dyn Step
     STEPS.iter().copied().filter(|step| step.applies(subject))
 }
 
-fn workload_uid<'a>(leaving: &LeavingPod<'a>) -> Option<&'a str> {
-    Some(&leaving.workload.as_ref()?.workload.uid)
+/// Tells the pods that share their counts from those of other workloads.
+fn workload_of<'a>(leaving: &LeavingPod<'a>) -> Option<*const Replicas<'a>> {
+    leaving.workload.as_ref().map(Rc::as_ptr)
 }
 
 /// Asks for each pod's next call, and returns one wait for each pod.
@@ -37,8 +41,14 @@ pub fn advance<'a>(
     let (inputs, response) = (planner.inputs, planner.response);
     let (allowances, mut counts) = (&mut allowances(inputs, all), BTreeMap::new());
     let advance = |leaving: &LeavingPod<'a>| {
-        let new = || leaving.workload.as_ref().map(|replicas| Counts::new(inputs, replicas)).unwrap_or_default();
-        let counts = counts.entry(workload_uid(leaving)).or_insert_with(new);
+        let new = || {
+            leaving
+                .workload
+                .as_ref()
+                .map(|replicas| Counts::new(inputs, replicas, leaving.pod, drain.deadline))
+                .unwrap_or_default()
+        };
+        let counts = counts.entry(workload_of(leaving)).or_insert_with(new);
         let mut context = Context { planner, drain, traffic, allowances, counts };
         advance_pod(&Subject { inputs, response, leaving, all }, &mut context).about(&leaving.pod.id)
     };
@@ -52,19 +62,17 @@ fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> 
         context.traffic.leave_if_late(context.planner, context.drain, &leaving.backend, last);
     }
     let halt = match leaving.phase {
-        Phase::Stopping | Phase::Stuck => return stopping,
+        Phase::Stopping | Phase::Stuck => {
+            return stopping.unless_failed("cut its grace period", force::end_grace_when_due(context.planner, leaving));
+        }
         Phase::Overdue => {
             context.traffic.keep_out(pod);
-            let delete = Action::ChangePod(pod.id.clone(), PodChange::Delete { grace: pod.grace.max(seconds(1)) });
-            return stopping.unless_failed("delete it", context.planner.call(delete));
+            return stopping.unless_failed("delete it", force::delete(context.planner, leaving));
         }
         Phase::Changing => Halt::Busy,
-        Phase::InTraffic | Phase::OutOfTraffic => {
-            steps_of(subject).find_map(|step| step.take(subject, context).err()).unwrap_or_else(|| {
-                let budget = leaving.budgets.first().map(|budget| budget.version);
-                Halt::Change(PodChange::Evict { evacuated: pod.detached, budget })
-            })
-        }
+        Phase::InTraffic | Phase::OutOfTraffic => steps_of(subject)
+            .find_map(|step| step.take(subject, context).err())
+            .unwrap_or_else(|| Halt::Change(leaving.eviction(subject.inputs.now))),
     };
     let (change, wait) = resolve(subject, context, halt);
     let error = change.and_then(|change| context.planner.call(Action::ChangePod(pod.id.clone(), change)));
@@ -75,9 +83,10 @@ fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> 
 fn resolve(subject: &Subject<'_, '_>, context: &mut Context<'_, '_>, halt: Halt) -> (Option<PodChange>, Wait) {
     let (inputs, pod) = (subject.inputs, subject.leaving.pod);
     // Trying a closed budget again does not make the pod any less blocked.
-    let under_way = || match inputs.refusal(pod) {
-        Some(_) => Wait::new(WaitKind::Budget, refusal_by(&subject.leaving.budgets)),
-        None => Wait::new(WaitKind::Turn, "being moved"),
+    let under_way = || match (inputs.refusal(pod), inputs.history(pod).and_then(|history| history.denied.as_ref())) {
+        (_, Some((_, why))) => denial(why),
+        (Some(_), _) => Wait::new(WaitKind::Budget, refusal_by(&subject.leaving.budgets)),
+        (None, None) => Wait::new(WaitKind::Turn, "being moved"),
     };
     match halt {
         Halt::Change(change) => (Some(change), under_way()),
@@ -97,18 +106,18 @@ fn resolve(subject: &Subject<'_, '_>, context: &mut Context<'_, '_>, halt: Halt)
 }
 
 pub fn forecast<'a>(planner: &Planner<'a>, all: &PodFacts<'a>) -> Vec<PodForecast> {
-    let mut queues: BTreeMap<&str, u32> = BTreeMap::new();
+    let mut queues: BTreeMap<_, u32> = BTreeMap::new();
     let forecast = |leaving: &LeavingPod<'a>| {
         let (pod, subject) =
             (leaving.pod, Subject { inputs: planner.inputs, response: planner.response, leaving, all });
-        let why = if let Ok(MoveBy::Eviction(why)) = &leaving.move_by { why } else { "" };
+        let why = if let Ok(MoveBy::Eviction(why) | MoveBy::InTheWay(why)) = &leaving.move_by { why } else { "" };
         let mut forecast = PodForecast::new(pod, Method::Evict, why);
         (forecast.last_moment, forecast.has_budget) = (leaving.last_moment, !leaving.budgets.is_empty());
         forecast.races_proxies = !leaving.backend.services.is_empty() && !pod.has_pre_stop;
         if !pod.is_running() {
             forecast.settle(Method::Evict, why.to_owned(), Some(Duration::ZERO));
         }
-        let queue = workload_uid(leaving).map(|uid| queues.entry(uid).or_default());
+        let queue = workload_of(leaving).map(|uid| queues.entry(uid).or_default());
         let ahead = queue.as_deref().copied().unwrap_or_default();
         steps_of(&subject).for_each(|step| step.forecast(&subject, ahead, &mut forecast));
         queue.into_iter().for_each(|queue| *queue += u32::from(!forecast.is_settled()));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::backend::Backend;
 use super::route::{Route, Scope};
-use crate::model::time::{Time, seconds};
-use crate::model::{Action, Drain, Health, Outcome, Pod, Saved, TargetGroup};
+use crate::model::time::seconds;
+use crate::model::{Action, Drain, Health, Node, Outcome, Saved, TargetGroup};
 use crate::plan::fact::Fact;
 use crate::plan::inputs::Inputs;
 use crate::plan::node::NodeFacts;
@@ -14,6 +14,7 @@ use crate::plan::wait::{Wait, WaitKind};
 use crate::plan::{load_balancers, targets};
 
 const HEALTH_POLL: Duration = seconds(1);
+const NODE_POLL: Duration = seconds(2);
 /// A few other nodes are enough to find one that is healthy.
 const NODES_ASKED: usize = 5;
 
@@ -45,13 +46,22 @@ impl Route for ThroughNode {
     }
 }
 
-/// Returns whether each target group that leads to the pod has a healthy target on a staying node with one of `others`.
+/// Those of the first few of these Nodes that are known not to be leaving.
+pub fn read_staying_nodes<'a, 'n>(reader: &mut Reader<'a>, names: impl Iterator<Item = &'n str>) -> Vec<&'a Node> {
+    let read = |name: &str| match &reader.poll(NODE_POLL, Action::ReadNode(name.to_owned()))?.outcome {
+        Outcome::Node(node) => node.as_deref().filter(|node| !node.is_leaving()),
+        _ => None,
+    };
+    names.take(NODES_ASKED).filter_map(read).collect()
+}
+
+/// Returns whether each target group that leads to the pod has one of `nodes` as a healthy target.
 pub fn read_health_elsewhere(
     reader: &mut Reader<'_>,
     saved: &Saved,
     drain: &Drain,
     backend: &Backend<'_>,
-    others: &[&Pod],
+    nodes: &[&Node],
 ) -> bool {
     let ports: Vec<i32> = backend.node_ports().collect();
     let leads_here = |port: Option<i32>| ports.is_empty() || port.is_none_or(|port| ports.contains(&port));
@@ -60,15 +70,10 @@ pub fn read_health_elsewhere(
     if groups.is_empty() {
         return drain.discovered.is_some();
     }
-    let mut staying: Vec<&str> = Vec::new();
-    for name in others.iter().filter_map(|other| other.node.clone()).take(NODES_ASKED) {
-        if let Ok(answer) = reader.read(Action::ReadNode(name), Time::default(), "another Node")
-            && let Outcome::Node(Some(node)) = &answer.outcome
-            && !node.is_leaving()
-        {
-            staying.extend(node.instance_id().into_iter().chain(node.addresses.iter().map(String::as_str)));
-        }
-    }
+    let staying: Vec<&str> = nodes
+        .iter()
+        .flat_map(|node| node.instance_id().into_iter().chain(node.addresses.iter().map(String::as_str)))
+        .collect();
     let interval = HEALTH_POLL * groups.len() as u32;
     let readings: Vec<_> =
         groups.into_iter().map(|group| reader.poll(interval, Action::ReadTargets(group.clone()))).collect();

@@ -1,4 +1,4 @@
-//! Builds the facts of one node, and plans from them. Reads and Events are answered at once, and no write is.
+//! Builds the facts of one node, and plans from them. Reads are answered at once, and writes are not carried out.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -42,6 +42,9 @@ pub struct Facts {
     pub node: Node,
     pub other_nodes: Vec<Node>,
     pub pods: Vec<Pod>,
+    pub node_groups: Vec<NodeGroup>,
+    pub quotas: Vec<Quota>,
+    pub advice_places: AdvicePlaces,
     pub workloads: Vec<Workload>,
     pub budgets: Vec<Budget>,
     pub services: Vec<Service>,
@@ -79,6 +82,9 @@ impl Facts {
             },
             other_nodes: Vec::new(),
             pods: Vec::new(),
+            node_groups: Vec::new(),
+            quotas: Vec::new(),
+            advice_places: AdvicePlaces::default(),
             workloads: Vec::new(),
             budgets: Vec::new(),
             services: Vec::new(),
@@ -145,8 +151,10 @@ impl Facts {
     pub fn add_pod(&mut self, node: &str) -> &mut Pod {
         let name = format!("web-{}", self.pods.len());
         let controller = self.workloads.first().map(|workload| match workload.kind {
-            WorkloadKind::Deployment => Owner { kind: "ReplicaSet".into(), name: "web-hash".into() },
-            kind => Owner { kind: format!("{kind:?}"), name: "web".into() },
+            WorkloadKind::Deployment => {
+                Owner { kind: "ReplicaSet".into(), name: "web-hash".into(), uid: "web-hash".into() }
+            }
+            kind => Owner { kind: format!("{kind:?}"), name: "web".into(), uid: "web".into() },
         });
         let labels = [("app", "web"), (names::HASH_LABEL, "hash")].map(|(key, value)| (key.into(), value.into()));
         self.pods.push(Pod {
@@ -175,8 +183,14 @@ impl Facts {
     pub fn detach_pod(&mut self, index: usize) {
         let (available_before, pod) = (self.workloads[0].replicas, &mut self.pods[index]);
         let (hash, deployment, deployment_uid) = ("hash".into(), "web".into(), "web".into());
-        pod.detachment =
-            Some(Detachment { hash, deployment, deployment_uid, at: at(0), available_before, ..Detachment::default() });
+        pod.detachment = Some(Box::new(Detachment {
+            hash,
+            deployment,
+            deployment_uid,
+            at: at(0),
+            available_before,
+            ..Detachment::default()
+        }));
         (pod.detached, pod.controller) = (true, None);
     }
 
@@ -187,7 +201,14 @@ impl Facts {
 
     pub fn budget(&mut self, allowed: u32) {
         let name = format!("budget-{}", self.budgets.len());
-        self.budgets.push(Budget { uid: name.clone(), name, version: 1, selector: Some(selector()), allowed });
+        self.budgets.push(Budget {
+            uid: name.clone(),
+            name,
+            version: 1,
+            selector: Some(selector()),
+            allowed,
+            is_pinned: false,
+        });
     }
 
     pub fn service(&mut self) -> &mut Service {
@@ -245,7 +266,8 @@ impl Facts {
         for _ in 0..50 {
             let plan = lastcall::plan::plan(&self.policy, &books.picture, &books.plan.saved, now);
             let (is_unchanged, work) = (plan.saved == books.plan.saved, books.adopt(plan.clone(), now));
-            let reports = plan.actions.iter().filter(|action| matches!(action, Action::Report(_))).cloned();
+            let reports: Vec<Action> = plan.actions.iter().filter(|action| is_answered(action)).cloned().collect();
+            reports.iter().for_each(|action| books.picture.begin(action, now));
             let watched = work.watches_to_start.into_iter().flatten().filter_map(|query| self.watch(query));
             let read = work
                 .calls
@@ -273,7 +295,7 @@ impl Facts {
             Kind::Node => all(std::slice::from_ref(&self.node)),
             Kind::Pod if query == Query::pods_on(NODE) => all(&self.pods_here()),
             Kind::Pod => all(&self.pods),
-            Kind::Workload(_) => all(&self.workloads),
+            Kind::Workload(kind) => all(&Vec::from_iter(self.workloads.iter().filter(|it| it.kind == kind).cloned())),
             Kind::Budget => all(&self.budgets),
             Kind::Service => all(&self.services),
             Kind::Binding => all(&self.bindings),
@@ -300,7 +322,10 @@ impl Facts {
     fn read(&self, read: &Action) -> Result<Outcome, String> {
         Ok(match read {
             _ if self.failing.contains(&read.key().operation) => return Err("denied".into()),
-            Action::Report(_) => Outcome::Done,
+            Action::Report(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(..) => Outcome::Done,
+            Action::ListNodes(keys) => Outcome::NodeGroups(keys.clone(), self.node_groups.clone()),
+            Action::ListQuotas(_) => Outcome::Quotas(self.quotas.clone()),
+            Action::ReadAdvicePlaces => Outcome::AdvicePlaces(self.advice_places.clone()),
             Action::CountPods(_) => Outcome::Pods(self.pods_here()),
             Action::ReadNode(name) => {
                 Outcome::Node(self.other_nodes.iter().find(|node| node.name == *name).cloned().map(Box::new))
@@ -333,6 +358,14 @@ impl Facts {
         });
         Discovered { targets: found.collect(), unread: Some(0), ..Discovered::default() }
     }
+}
+
+/// The writes that only come before the one that a case is about.
+fn is_answered(write: &Action) -> bool {
+    matches!(
+        write,
+        Action::Report(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(_, PodChange::SetDisruptionTarget)
+    )
 }
 
 pub fn selector() -> Selector {

@@ -23,6 +23,10 @@ fn advice(facts: &mut Facts, on_rebalance: OnRebalance, issued: i64) {
     facts.hear(Notice::new(Cause::Rebalance, Source::Imds, at(issued)));
 }
 
+fn place_taken(facts: &mut Facts, nodes: u32, until: i64) {
+    facts.advice_places = AdvicePlaces { version: 1, holders: [("i-1".into(), at(until))].into(), nodes };
+}
+
 fn maintenance(facts: &mut Facts, start: i64, called_off: bool) {
     let maintenance = Some(Maintenance { id: "1".into(), ends: Some(at(start + 600)), reboots: false, called_off });
     facts.hear(Notice { maintenance, ..Notice::new(Cause::Maintenance, Source::Queue, at(-3600)).due(at(start)) });
@@ -48,6 +52,10 @@ fn each_cause_has_its_response() {
         ("advice, by default", |f| advice(f, OnRebalance::Ignore, 0), ""),
         ("advice, to cordon", |f| advice(f, OnRebalance::Cordon, 0), "cordon"),
         ("advice, to drain", |f| advice(f, OnRebalance::Drain, 0), DRAIN),
+        ("while another node has the one place", |f| { advice(f, OnRebalance::Drain, 0); place_taken(f, 19, 60); }, ""),
+        ("in a cluster that has two", |f| { advice(f, OnRebalance::Drain, 0); place_taken(f, 20, 60); }, DRAIN),
+        ("when its place has expired", |f| { advice(f, OnRebalance::Drain, 0); place_taken(f, 19, 0); }, DRAIN),
+        ("when the places cannot be read", |f| { advice(f, OnRebalance::Drain, 0); f.failing.push("read_rebalancing"); }, ""),
         ("maintenance within its lead", |f| maintenance(f, 900, false), DRAIN),
         ("maintenance before its lead", |f| maintenance(f, 901, false), ""),
         ("an autoscaler's taint", |f| f.assist(), "evacuate deregister"),

@@ -11,7 +11,7 @@ fn replaced() -> Facts {
 }
 
 fn evict() -> PodChange {
-    PodChange::Evict { evacuated: false, budget: Some(1) }
+    PodChange::Evict { evacuated: false, budget: Some(1), grace: None }
 }
 
 #[test]
@@ -34,13 +34,13 @@ fn a_pods_phase_decides_whether_it_takes_the_steps() {
 #[rustfmt::skip]
 fn some_pods_stay() {
     fn owned_by(facts: &mut Facts, kind: &str) {
-        facts.pod().controller = Some(Owner { kind: kind.into(), name: "owner".into() });
+        facts.pod().controller = Some(Owner { kind: kind.into(), name: "owner".into(), uid: "owner".into() });
     }
     check(Facts::bare_pod, next, &[
         ("of a DaemonSet", |f| owned_by(f, "DaemonSet"), "nothing"),
         ("static", |f| f.pod().is_static = true, "nothing"),
         ("finished", |f| f.pod().finished = true, "nothing"),
-        ("of a Job", |f| owned_by(f, "Job"), "Evict"),
+        ("of a Job", |f| { owned_by(f, "Job"); f.pod().runs_to_completion = true; }, "Evict"),
         ("put here after the cordon", |f| { owned_by(f, "Job"); f.pod().created = at(6); }, "nothing"),
     ]);
 }
@@ -55,7 +55,10 @@ fn no_pod_moves_before_the_cordon_or_its_facts() {
         ("budgets are pending", |f| f.silent.push(Kind::Budget), "wait: Reading"),
         ("budgets are denied, and left to the Eviction API", |f| f.denied.push(Kind::Budget), "Detach"),
         ("Services are denied", |f| f.denied.push(Kind::Service), "wait: Fault"),
-        ("for long, with no deadline", |f| { f.denied.push(Kind::Service); f.elapsed = 900; }, "wait: Fault"),
+        ("for less than the surge timeout", |f| { f.denied.push(Kind::Service); f.elapsed = 299; }, "wait: Fault"),
+        ("for long, with no deadline", |f| { f.denied.push(Kind::Service); f.elapsed = 300; }, "Evict"),
+        ("while a spot notice leaves time", |f| { f.denied.push(Kind::Service); f.spot(); f.elapsed = 68; }, "wait: Fault"),
+        ("until it does not", |f| { f.denied.push(Kind::Service); f.spot(); f.elapsed = 69; }, "Evict"),
         ("for long, with a deadline", |f| { f.denied.push(Kind::Service); f.deadline(3600); f.elapsed = 300; }, "Evict"),
     ]);
 }
@@ -69,6 +72,9 @@ fn a_pod_that_asks_to_finish_is_left_to() {
         ("for a minute", |f| (f.pod().annotations.wait, f.elapsed) = (MINUTE, 59), "wait: Annotation"),
         ("which is over", |f| (f.pod().annotations.wait, f.elapsed) = (MINUTE, 60), "Evict"),
         ("Karpenter's minute counts from its creation", |f| f.pod().annotations.do_not_disrupt = MINUTE, "Evict"),
+        ("its init container is at work", |f| (f.pod().annotations.wait, f.pod().pending, f.pod().has_begun_init) = (MINUTE, true, true), "wait: Annotation"),
+        ("not safe to evict", |f| (f.pod().annotations.safe_to_evict, f.pod().runs_to_completion) = (Some(false), true), "wait: Annotation"),
+        ("but it never ends", |f| f.pod().annotations.safe_to_evict = Some(false), "Evict"),
         ("it has not started", |f| (f.pod().annotations.wait, f.pod().pending) = (MINUTE, true), "Evict"),
     ]);
 }
@@ -114,6 +120,8 @@ fn max_surge_is_shared_by_all_nodes_and_gives_way_to_a_deadline() {
         ("another node may want the place", spread, "Mark, nothing"),
         ("the mark has won it", |f| { spread(f); f.mark(); }, "Detach, nothing"),
         ("another node has it", |f| { spread(f); f.detach_pod(1); }, "wait: Turn, nothing"),
+        ("but has not renewed it", |f| { spread(f); f.detach_pod(1); f.elapsed = 45; }, "Mark, nothing"),
+        ("or has no deadline, and we have one", |f| { spread(f); f.detach_pod(1); f.deadline(3600); }, "Mark, nothing"),
     ]);
 }
 
@@ -121,7 +129,8 @@ fn max_surge_is_shared_by_all_nodes_and_gives_way_to_a_deadline() {
 #[rustfmt::skip]
 fn a_detached_pod_waits_for_its_replacement() {
     fn unschedulable(facts: &mut Facts) {
-        (facts.pods[1].ready_since, facts.pods[1].trouble) = (None, Some("Unschedulable".into()));
+        let replacement = &mut facts.pods[1];
+        (replacement.node, replacement.ready_since, replacement.trouble) = (None, None, Some("Unschedulable".into()));
     }
     fn withdraw(facts: &mut Facts) {
         facts.node.drain_requested = false;
@@ -155,11 +164,13 @@ fn another_drainer_keeps_the_pods_that_are_not_replaced_first() {
 #[test]
 #[rustfmt::skip]
 fn critical_and_tolerating_pods_go_after_the_others() {
+    const CRITICAL: i32 = 2_000_000_000;
     check(Facts::bare_pod, next, &[
-        ("critical and alone", |f| f.pod().critical = true, "Evict"),
-        ("critical", |f| { f.pod().critical = true; f.add_pod(NODE); }, "wait: Turn"),
-        ("the other is stopping", |f| (f.pod().critical, f.add_pod(NODE).terminating) = (true, Some(at(9))), "wait: Turn"),
-        ("tolerating", |f| (f.pod().tolerates, f.add_pod(NODE).critical) = (vec![names::CORDON_TAINT], true), "wait: Turn"),
+        ("critical and alone", |f| f.pod().priority = CRITICAL, "Evict"),
+        ("critical", |f| { f.pod().priority = CRITICAL; f.add_pod(NODE); }, "wait: Turn"),
+        ("the other is stopping", |f| (f.pod().priority, f.add_pod(NODE).terminating) = (CRITICAL, Some(at(9))), "wait: Turn"),
+        ("tolerating", |f| (f.pod().tolerates, f.add_pod(NODE).priority) = (vec![names::CORDON_TAINT], CRITICAL), "wait: Turn"),
+        ("it serves volumes", |f| (f.pod().priority, f.add_pod(NODE).priority) = (1_000_000_000, CRITICAL), "wait: Turn"),
     ]);
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::kubelet::{BROKEN, RUN, START, STOP, STUCK};
+use crate::kubelet::{BROKEN, LEASE, RUN, START, STOP, STUCK};
 use crate::{Machine, merge};
 
 #[derive(Clone)]
@@ -89,6 +89,49 @@ impl App {
         self.pod_spec(json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]}}}))
     }
 
+    /// No two of its pods share a value of that node label.
+    pub fn apart_by(self, key: &str) -> Self {
+        let term = json!({"labelSelector": {"matchLabels": {"app": self.name}}, "topologyKey": key});
+        self.pod_spec(
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
+        )
+    }
+
+    pub fn spread_by(self, key: &str, when_unsatisfiable: &str, match_label_keys: &[&str]) -> Self {
+        let rule = json!({
+            "topologyKey": key,
+            "maxSkew": 1,
+            "whenUnsatisfiable": when_unsatisfiable,
+            "labelSelector": {"matchLabels": {"app": self.name}},
+            "matchLabelKeys": match_label_keys,
+        });
+        self.pod_spec(json!({"topologySpreadConstraints": [rule]}))
+    }
+
+    /// For a bare pod: its own name, where several belong to one app.
+    pub fn named(mut self, name: &str) -> Self {
+        self.template["metadata"]["name"] = json!(name);
+        self
+    }
+
+    /// For a bare pod: makes that object its controller.
+    pub fn owned_by(mut self, owner: &Value) -> Self {
+        let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+        let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+        self.template["metadata"]["ownerReferences"] = json!([reference]);
+        self
+    }
+
+    /// A pod is ready only once no other pod of the app is.
+    pub fn needs_lease(self) -> Self {
+        self.annotate(LEASE, "true")
+    }
+
+    /// An init container runs for its start time.
+    pub fn initializes(self) -> Self {
+        self.pod_spec(json!({"initContainers": [{"name": "init", "image": "app"}]}))
+    }
+
     pub fn starts_in(self, time: Duration) -> Self {
         self.annotate(START, &time.as_millis().to_string())
     }
@@ -153,7 +196,8 @@ impl App {
             _ => json!({"spec": self.clone().spec(json!({"template": template})).spec}),
         };
         let version = if self.kind == "Pod" { "v1" } else { "apps/v1" };
-        merge(&mut object, json!({"apiVersion": version, "kind": self.kind, "metadata": {"name": self.name}}));
+        let name = object["metadata"]["name"].as_str().unwrap_or(&self.name).to_owned();
+        merge(&mut object, json!({"apiVersion": version, "kind": self.kind, "metadata": {"name": name}}));
         self.companions.iter().cloned().chain([object]).collect()
     }
 }

@@ -22,6 +22,8 @@ pub const STOP: &str = "sandbox/stop-ms";
 pub const RUN: &str = "sandbox/run-ms";
 /// The reason for which the container waits, such as `CrashLoopBackOff`.
 pub const BROKEN: &str = "sandbox/broken";
+/// It is ready only once no other pod of its app is serving.
+pub const LEASE: &str = "sandbox/lease";
 /// It outlives its grace period.
 pub const STUCK: &str = "sandbox/stuck";
 
@@ -41,6 +43,12 @@ pub struct PodRecord {
     pub grace: Option<i64>,
     /// Through the Eviction API, rather than deleted.
     pub evicted: bool,
+    /// It had the condition `DisruptionTarget` as it was told to stop.
+    pub disrupted: bool,
+    /// It had a controller as it was told to stop.
+    pub owned: bool,
+    /// A later deletion may shorten `grace`.
+    pub last_grace: Option<i64>,
     pub gone: Option<Instant>,
     pub gates: Vec<String>,
 }
@@ -90,7 +98,13 @@ impl Records {
         record.address.clone_from(&status.pod_ip);
         record.gates = spec.readiness_gates.iter().flatten().map(|gate| gate.condition_type.clone()).collect();
         (record.ready, record.containers_ready) = (holds(pod, "Ready"), holds(pod, "ContainersReady"));
-        record.evicted |= holds(pod, "DisruptionTarget");
+        let mut conditions = status.conditions.iter().flatten();
+        record.evicted |= conditions.any(|condition| condition.reason.as_deref() == Some("EvictionByEvictionAPI"));
+        if record.told_to_stop.is_none() {
+            record.disrupted = holds(pod, "DisruptionTarget");
+            record.owned = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
+        }
+        record.last_grace = pod.metadata.deletion_grace_period_seconds;
         record.grace = record.grace.or(pod.metadata.deletion_grace_period_seconds);
         stamp(&mut record.created, true);
         stamp(&mut record.first_ready, record.ready);
@@ -136,12 +150,17 @@ pub async fn run(client: Client, selector: String, records: Arc<Mutex<Records>>)
         };
         let before = records.lock().unwrap().update(&pod, is_gone);
         if !is_gone && pod.spec.as_ref().unwrap().node_name.is_some() {
-            tokio::spawn(tend(Api::namespaced(client.clone(), &pod.namespace().unwrap()), pod, before));
+            tokio::spawn(tend(
+                Api::namespaced(client.clone(), &pod.namespace().unwrap()),
+                pod,
+                before,
+                records.clone(),
+            ));
         }
     }
 }
 
-async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord) {
+async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord, records: Arc<Mutex<Records>>) {
     let name = pod.name_any();
     let report = async |status: Value| {
         let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
@@ -153,7 +172,7 @@ async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord) {
         .flat_map(|spec| spec.readiness_gates.iter().flatten())
         .all(|gate| holds(&pod, &gate.condition_type));
     if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
-        if before.told_to_stop.is_none() && !pod.annotations().contains_key(STUCK) {
+        if before.last_grace.is_none_or(|before| grace < before) && !pod.annotations().contains_key(STUCK) {
             tokio::time::sleep(time(&pod, STOP).unwrap_or_default().min(seconds(grace.unsigned_abs()))).await;
             let params = DeleteParams::default()
                 .grace_period(0)
@@ -167,7 +186,18 @@ async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord) {
         }
     } else if before.node.is_none() {
         static ADDRESSES: AtomicU32 = AtomicU32::new(0x0a80_0001);
+        if pod.spec.as_ref().unwrap().init_containers.is_some() {
+            let init = json!({"name": "init", "image": "app", "imageID": "", "ready": false, "restartCount": 0, "state": {"running": {}}});
+            report(json!({"initContainerStatuses": [init]})).await;
+        }
         tokio::time::sleep(time(&pod, START).unwrap_or_default()).await;
+        let is_lease_held = || {
+            let records = records.lock().unwrap();
+            records.pods[&pod.uid().unwrap()].is_running() && records.count(&pod.labels()["app"]).fewest_ready > 0
+        };
+        while pod.annotations().contains_key(LEASE) && is_lease_held() {
+            tokio::time::sleep(millis(100)).await;
+        }
         let address = std::net::Ipv4Addr::from(ADDRESSES.fetch_add(1, Ordering::Relaxed)).to_string();
         let conditions = [condition("Ready", gates_are_open), condition("ContainersReady", true)];
         report(json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": conditions}))

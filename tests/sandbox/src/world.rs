@@ -183,6 +183,36 @@ impl World {
         machine
     }
 
+    pub async fn machine_in(&self, name: &str, zone: &str) -> Machine {
+        let machine = self.machine(name).await;
+        self.patch_node(&machine, json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}})).await;
+        machine
+    }
+
+    /// Adds a custom resource with no schema to the cluster.
+    pub async fn define(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        });
+        let metadata = json!({"name": format!("{plural}.{group}"), "namespace": ""});
+        self.create(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})).await;
+        let path = format!("/apis/{group}/{version}/{plural}");
+        until(&format!("{plural} are served"), async || self.request("GET", &path, Value::Null).await.is_ok()).await;
+    }
+
+    /// Adds a ResourceQuota, named after its one resource, and waits until it shows that much as used.
+    pub async fn quota(&self, resource: &str, hard: &str, used: &str) {
+        let (metadata, spec) = (json!({"name": resource}), json!({"hard": {resource: hard}}));
+        self.create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})).await;
+        let path = format!("/api/v1/namespaces/{{ns}}/resourcequotas/{resource}");
+        until("the quota is counted", async || self.get(&path).await["status"]["used"][resource] == used).await;
+    }
+
     pub async fn machines(&self, count: usize) -> Vec<Machine> {
         futures::stream::iter(0..count)
             .map(async |index| self.machine(&format!("n{index}")).await)
@@ -199,8 +229,8 @@ impl World {
         self.patch(&format!("/api/v1/nodes/{}", machine.node), patch).await;
     }
 
-    /// Creates the apps, and waits until they are whole and their budgets and Services have noticed.
-    pub async fn deploy(&self, apps: impl IntoIterator<Item = App>) {
+    /// Creates the apps.
+    pub async fn apply(&self, apps: impl IntoIterator<Item = App>) {
         let apps: Vec<App> = apps.into_iter().collect();
         let create = async |app: &App| {
             for mut object in app.objects(&self.name) {
@@ -209,13 +239,17 @@ impl World {
             }
         };
         futures::stream::iter(&apps).map(create).buffer_unordered(8).for_each(|()| future::ready(())).await;
+    }
+
+    /// Creates the apps, and waits until they are whole and their budgets and Services have noticed.
+    pub async fn deploy(&self, apps: impl IntoIterator<Item = App>) {
+        let apps: Vec<App> = apps.into_iter().collect();
+        self.apply(apps.clone()).await;
         for app in &apps {
             until(&format!("{} is ready", app.name), async || {
-                let mut records = self.records.lock().unwrap();
-                let now = records.count(&app.name);
-                records.extremes.insert(app.name.clone(), now);
-                records.pods.values().filter(|pod| pod.app == app.name && pod.first_ready.is_some()).count()
-                    >= app.replicas
+                let ready = self.pods(&app.name).iter().filter(|pod| pod.first_ready.is_some()).count();
+                self.forget_extremes(&app.name);
+                ready >= app.replicas
             })
             .await;
         }
@@ -280,6 +314,13 @@ impl World {
 
     pub fn pods_on(&self, machine: &Machine, app: &str) -> Vec<PodRecord> {
         self.pods(app).into_iter().filter(|pod| pod.node.as_ref() == Some(&machine.node)).collect()
+    }
+
+    /// The app's extremes count from now.
+    pub fn forget_extremes(&self, app: &str) {
+        let mut records = self.records.lock().unwrap();
+        let now = records.count(app);
+        records.extremes.insert(app.to_owned(), now);
     }
 
     pub fn extremes(&self, app: &str) -> Extremes {

@@ -6,12 +6,8 @@ use crate::plan::pods::step::{Context, Halt, Step, Subject};
 pub struct AwaitFacts;
 
 impl Step for AwaitFacts {
-    fn applies(&self, subject: &Subject<'_, '_>) -> bool {
-        !subject.leaving.is_unguarded
-    }
-
     fn take<'a>(&self, subject: &Subject<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<(), Halt> {
-        match subject.leaving.unknown() {
+        match subject.leaving.unknown().filter(|_| !subject.leaving.has_given_up_on_calls) {
             Some(unknown) => Err(Halt::Hold(unknown.clone().into())),
             None if subject.leaving.is_seen_by_workload_watch() => Ok(()),
             None => Err(Halt::Busy),

@@ -2,9 +2,9 @@
 //! the minimum available.
 
 use super::await_replacement::wait_for_replacement;
-use super::mark;
+use super::{fall_back, mark};
 use crate::model::time::spell;
-use crate::model::{Event, Reason};
+use crate::model::{Event, Reason, WorkloadKind};
 use crate::plan::pods::forecast::PodForecast;
 use crate::plan::pods::replicas::Replicas;
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
@@ -23,13 +23,19 @@ impl Step for KeepAvailable {
             return Ok(());
         };
         if context.counts.others_staying(pod) >= needed {
-            let marked = mark::hold(subject, replicas);
-            if matches!(marked, Err(Halt::Change(_))) {
+            // Where pods cannot be marked, the count holds at least among this node's.
+            let cannot_mark = leaving.has_given_up_on_calls && leaving.has_failed_patch;
+            let marked = match cannot_mark {
+                true if replicas.has_unseen_write => Err(Halt::Busy),
+                true => Ok(()),
+                false => mark::hold(subject, replicas),
+            };
+            if matches!(marked, Ok(()) | Err(Halt::Change(_))) {
                 context.counts.staying.remove(pod.id.uid.as_str());
             }
             return marked;
         }
-        let wait = match leaving.is_for_evacuation() {
+        let wait = match leaving.evacuated_from().is_some() {
             true => wait_for_replacement(),
             false if goes_below_minimum(subject, replicas, context) => return Ok(()),
             false => wait_for_minimum(replicas, needed),
@@ -44,7 +50,9 @@ impl Step for KeepAvailable {
 
     fn forecast(&self, subject: &Subject<'_, '_>, ahead: u32, forecast: &mut PodForecast) {
         let (leaving, minimum) = (subject.leaving, subject.leaving.minimum(subject.inputs));
-        let Some(replicas) = leaving.replicas().filter(|_| minimum > 0 && !leaving.is_for_evacuation()) else { return };
+        let Some(replicas) = leaving.replicas().filter(|_| minimum > 0 && leaving.evacuated_from().is_none()) else {
+            return;
+        };
         let at_a_time = replicas.available_count().saturating_sub(minimum).max(1);
         let takes = replicas.start_up(subject.inputs, leaving.pod).saturating_mul(ahead / at_a_time);
         forecast.add(&format!("{minimum} of {} stay ready", replicas.workload.replicas), takes);
@@ -53,21 +61,27 @@ impl Step for KeepAvailable {
 
 fn wait_for_minimum(replicas: &Replicas<'_>, needed: u32) -> Wait {
     let (workload, trouble) =
-        (replicas.workload, replicas.trouble().map(|why| format!(" ({why})")).unwrap_or_default());
+        (&replicas.workload, replicas.trouble().map(|why| format!(" ({why})")).unwrap_or_default());
     let why = format!("{workload} keeps {needed} of its {} replicas ready{trouble}", workload.replicas);
     Wait::new(WaitKind::MinAvailable, why)
 }
 
 /// In a drain with a deadline, one pod goes below the minimum after each `--surge-timeout` without progress.
+/// In any drain, all do once an unknown controller has created no successor in that time.
 fn goes_below_minimum(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, context: &mut Context<'_, '_>) -> bool {
-    let (inputs, pod, timeout) = (subject.inputs, subject.leaving.pod, subject.inputs.policy.surge_timeout);
-    let may_go =
-        context.drain.deadline.is_some() && !context.counts.has_gone_below_minimum && !replicas.has_unseen_write;
-    if !may_go || !inputs.reached(replicas.last_progress(inputs, pod, context.drain) + timeout) {
+    let (pod, timeout) = (subject.leaving.pod, subject.inputs.policy.surge_timeout);
+    let has_no_successor = replicas.workload.kind == WorkloadKind::Other && replicas.lacks_pods();
+    let may_go = (context.drain.deadline.is_some() || has_no_successor)
+        && !context.counts.has_gone_below_minimum
+        && !replicas.has_unseen_write;
+    if !may_go || !fall_back::is_stalled(subject, replicas, context) {
         return false;
     }
+    if has_no_successor {
+        context.drain.fallen_back.insert(replicas.workload.uid.clone());
+    }
     context.counts.has_gone_below_minimum = true;
-    let (workload, timeout) = (replicas.workload, spell(timeout));
+    let (workload, timeout) = (&replicas.workload, spell(timeout));
     let message =
         format!("{workload} made no progress in {timeout}, so this pod is evicted below its minimum available");
     context.planner.report(Some(context.drain), Event::new(Reason::FloorGaveWay, message).about(&pod.id));

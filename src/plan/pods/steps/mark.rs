@@ -1,4 +1,4 @@
-//! The mark `lastcall/leaving`, by which nodes agree without a lock on which of a workload's pods go.
+//! The mark `lastcall/leaving`, by which nodes agree without a lock on which of a workload's pods go. Not a step, but shared by several.
 //!
 //! A pod is marked before it goes, and goes only once its workload's watch shows that mark. The watch is ordered, so by
 //! then it has shown every earlier mark, and those pods count as gone.

@@ -1,0 +1,93 @@
+//! Whether a pod is in its own replacement's way, so that it has to be evicted first.
+
+use std::time::Duration;
+
+use super::nodes;
+use super::quota::Quotas;
+use super::replicas::Replicas;
+use super::topology::{self, Effect};
+use crate::model::time::seconds;
+use crate::model::{Budget, Drain, Filter, Kind, Pod, Query, TopologyRule, names};
+use crate::plan::fact::{Fact, Unknown, Watched};
+use crate::plan::planner::Reader;
+
+/// A large cluster's listing may be slow. After this the pod is detached, and the scheduler's answer shows the rest.
+const NODES_WAIT: Duration = seconds(5);
+/// A quota refuses a pod for a moment after another has gone.
+const REFUSAL_WAIT: Duration = seconds(3);
+
+/// What a pod's rules are judged by.
+pub struct Surroundings<'s, 'a> {
+    pub own_pods: &'s Watched<'a, Pod>,
+    pub replicas: &'s Replicas<'a>,
+    pub budgets: &'s [&'a Budget],
+    pub quotas: Quotas<'a>,
+    pub drain: &'s Drain,
+}
+
+/// Why the pod is in the way. Before it is detached that is foreseen, and afterwards it is seen from its replacement.
+pub fn read<'a>(reader: &mut Reader<'a>, pod: &Pod, around: &Surroundings<'_, 'a>) -> Fact<Option<String>> {
+    let Surroundings { replicas, quotas, .. } = around;
+    if replicas.running.is_err() {
+        return Ok(None);
+    }
+    if let Some(detachment) = pod.detachment.as_ref().filter(|_| pod.detached) {
+        let is_refused =
+            replicas.workload.failure.as_ref().filter(|why| why.contains("exceeded quota") && replicas.lacks_pods());
+        let by_quota = is_refused.filter(|_| reader.inputs.reached(detachment.at + REFUSAL_WAIT)).cloned();
+        return Ok(by_quota.or_else(|| read_unschedulable(reader, pod, around)));
+    }
+    if let Some(quota) = quotas.full_for(pod, std::iter::empty()) {
+        return Ok(Some(format!("ResourceQuota {} has no room for a second pod", quota.name)));
+    }
+    let gives_up = around.drain.started.max(reader.inputs.picture.since) + NODES_WAIT;
+    let rules: Vec<_> = pod.placement.rules.iter().map(|rule| read_rule(reader, pod, rule, around)).collect();
+    match rules.into_iter().find_map(Result::transpose).transpose() {
+        Err(unknown) if !unknown.is_pending() || reader.inputs.reached(gives_up) => Ok(None),
+        known_or_pending => known_or_pending,
+    }
+}
+
+fn read_rule<'a>(
+    reader: &mut Reader<'a>,
+    pod: &Pod,
+    rule: &TopologyRule,
+    around: &Surroundings<'_, 'a>,
+) -> Fact<Option<String>> {
+    let (replicas, key) = (around.replicas, &rule.key);
+    // A workload's only pod is worth more than its place. And once another detached pod has gone, the counts differ.
+    if rule.spread.is_some() && (replicas.workload.replicas == 1 || replicas.has_other_detached(reader.inputs, pod)) {
+        return Ok(None);
+    }
+    let query = Query::new(Kind::Pod, &pod.id.namespace, Filter::Labelled(rule.selector.without(&names::HASH_LABELS)));
+    let counted = reader.watch::<Pod>(query, "the pods that its rules count").current();
+    let (nodes, mut counted) = (nodes::read(reader, around.own_pods.iter())?, counted?);
+    counted.retain(|other| rule.selector.matches(&other.labels) && !reader.inputs.is_stopping(other));
+    // No eviction gets past such a budget, and a pod in the wrong place is better than a drain that never ends.
+    let is_pinned = around.budgets.iter().any(|budget| budget.is_pinned && budget.allowed == 0) && replicas.is_whole();
+    Ok(match (topology::effect(rule, pod, &counted, replicas.unplaced(), nodes), &rule.spread) {
+        (Effect::Blocks, None) => Some(format!("its anti-affinity on {key} leaves no place for a second pod")),
+        (Effect::Blocks, Some(_)) => Some(format!("its spread over {key} leaves no place for a second pod")),
+        (Effect::Misplaces, _) if !is_pinned => Some(format!("its spread over {key} would misplace a second pod")),
+        (Effect::Misplaces | Effect::None, _) => None,
+    })
+}
+
+/// The scheduler's reason, if it names one of the pod's rules and the pod's own domain has another node.
+fn read_unschedulable<'a>(reader: &mut Reader<'a>, pod: &Pod, around: &Surroundings<'_, 'a>) -> Option<String> {
+    let replicas = around.replicas;
+    let why = replicas.pods().filter(|other| other.node.is_none()).find_map(|other| other.trouble.as_ref())?;
+    let is_named = |rule: &&TopologyRule| match &rule.spread {
+        Some(spread) => why.contains("topology spread") && !spread.honors_taints && replicas.workload.replicas > 1,
+        None => why.contains("anti-affinity"),
+    };
+    let rule = pod.placement.rules.iter().find(is_named)?;
+    let has_other_node = match nodes::read(reader, around.own_pods.iter()) {
+        Ok(all) => {
+            let own = nodes::group_of(all, pod).and_then(|group| topology::domain(rule, group));
+            nodes::open_to(all, pod).any(|group| topology::domain(rule, group) == own)
+        }
+        Err(unknown) => matches!(unknown, Unknown::Failed { .. }),
+    };
+    has_other_node.then(|| why.clone())
+}

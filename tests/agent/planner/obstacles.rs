@@ -1,0 +1,153 @@
+//! What keeps a replacement from coming, and the pods of other controllers.
+
+use super::facts::*;
+
+/// Each zone's nodes. [`NODE`] is cordoned, in the first.
+fn zones(facts: &mut Facts, zones: &[&[&str]]) {
+    let group = |zone: usize, names: &[&str], is_schedulable: bool| NodeGroup {
+        labels: [(names::ZONE_LABEL.into(), zone.to_string())].into(),
+        names: names.iter().map(|name| name.to_string()).collect(),
+        is_schedulable,
+        ..NodeGroup::default()
+    };
+    let open = zones.iter().enumerate().map(|(zone, names)| group(zone, names, true));
+    facts.node_groups = open.chain([group(0, &[NODE], false)]).collect();
+}
+
+/// A Deployment with a pod on each of `nodes`, among the zones `[a]` and `[b]`.
+fn placed(facts: &mut Facts, nodes: &[&str], spread: Option<Spread>) {
+    facts.workload(WorkloadKind::Deployment, nodes);
+    let rule = TopologyRule { key: names::ZONE_LABEL.into(), selector: selector(), spread };
+    facts.pods.iter_mut().for_each(|pod| pod.placement.rules = vec![rule.clone()]);
+    zones(facts, &[&["a"], &["b"]]);
+}
+
+fn skew(max_skew: Option<u32>) -> Option<Spread> {
+    Some(Spread { max_skew, ..Spread::default() })
+}
+
+fn method(plan: &Plan) -> String {
+    variant(&plan.forecasts.iter().find(|forecast| forecast.pod.name == POD).unwrap().method)
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_is_evicted_first_only_where_its_rule_would_block_or_misplace_its_replacement() {
+    check(Facts::draining, method, &[
+        ("one a zone", |f| placed(f, &[NODE, "b"], None), "Evict"),
+        ("and its zone has no other node", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&[], &["b"]]); }, "Evict"),
+        ("a third zone is free", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&["a"], &["b"], &["c"]]); }, "Evacuate"),
+        ("no node at all has room", |f| { placed(f, &[NODE], None); zones(f, &[]); }, "Evacuate"),
+        ("the Nodes cannot be read", |f| { placed(f, &[NODE, "b"], None); f.failing.push("list_nodes"); }, "Evacuate"),
+        ("spread 1 and 1", |f| placed(f, &[NODE, "b"], skew(Some(1))), "Evict"),
+        ("as a preference", |f| placed(f, &[NODE, "b"], skew(None)), "Evict"),
+        ("with a skew of 2", |f| placed(f, &[NODE, "b"], skew(Some(2))), "Evacuate"),
+        ("spread 2 and 1", |f| placed(f, &[NODE, "a", "b"], skew(Some(1))), "Evacuate"),
+        ("spread 1 and 2", |f| placed(f, &[NODE, "b", "b"], skew(Some(1))), "Evacuate"),
+        ("the only pod", |f| placed(f, &[NODE], skew(Some(1))), "Evacuate"),
+        ("its zone has no other node", |f| { placed(f, &[NODE, "b"], skew(Some(1))); zones(f, &[&[], &["b"]]); }, "Evacuate"),
+        ("a budget pins it", |f| { placed(f, &[NODE, "b"], skew(Some(1))); f.budget(0); f.budgets[0].is_pinned = true; }, "Evacuate"),
+    ]);
+}
+
+fn quota(facts: &mut Facts, free_pods: i64) {
+    facts.pods.iter_mut().for_each(|pod| pod.usage.resources = vec![("pods".into(), 1000)]);
+    facts.quotas = vec![Quota { free: vec![("pods".into(), free_pods * 1000)], ..Quota::default() }];
+}
+
+fn refused(facts: &mut Facts, why: &str) {
+    facts.detach();
+    facts.workloads[0].failure = Some(why.into());
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_full_quota_means_eviction_and_a_pod_gets_its_label_back_first() {
+    check(Facts::deployment, next, &[
+        ("room for one", |f| quota(f, 1), "Detach"),
+        ("full", |f| quota(f, 0), "Evict"),
+        ("full for another priority class", |f| { quota(f, 0); f.quotas[0].scopes = Selector::equal([("PriorityClass".into(), "high".into())]); }, "Detach"),
+        ("just refused", |f| refused(f, "exceeded quota"), "wait: NoReplacement"),
+        ("still refused", |f| { refused(f, "exceeded quota"); f.elapsed = 3; }, "Reattach"),
+        ("refused by a policy", |f| { refused(f, "denied"); f.spot(); f.elapsed = 84; }, "wait: NoReplacement"),
+        ("until its last moment", |f| { refused(f, "denied"); f.spot(); f.elapsed = 85; }, "Reattach"),
+        ("its replacement is starting then", |f| { f.detach(); f.add_pod("other").ready_since = None; f.spot(); f.elapsed = 85; }, "Delete"),
+    ]);
+    check(Facts::draining, |plan| next_for(plan, "web-1"), &[
+        ("room for both", |f| { f.workload(WorkloadKind::Deployment, &[NODE; 2]); f.spot(); quota(f, 2); }, "Detach"),
+        ("room for the other only", |f| { f.workload(WorkloadKind::Deployment, &[NODE; 2]); f.spot(); quota(f, 1); }, "wait: Turn"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_replacement_that_never_gets_ready_gives_way_to_max_unavailable() {
+    let base = || {
+        let mut facts = Facts::deployment();
+        facts.detach();
+        let replacement = facts.add_pod("other");
+        (replacement.created, replacement.ready_since) = (at(0), None);
+        (facts.workloads[0].max_unavailable, facts.elapsed) = (Some(Amount::Count(1)), 300);
+        facts
+    };
+    check(base, next, &[
+        ("after the surge timeout", |_| {}, "Reattach"),
+        ("before it", |f| f.elapsed = 20, "wait: Replacement"),
+        ("25% of one pod is none", |f| f.workloads[0].max_unavailable = Some(Amount::Percent(25)), "wait: NoReplacement"),
+        ("it has no node, so evicting would not help", |f| f.pods[1].node = None, "wait: Replacement"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn another_controllers_pods_keep_the_minimum_and_get_their_attempt() {
+    let base = || {
+        let mut facts = Facts::draining();
+        for _ in 0..3 {
+            facts.add_pod(NODE).controller = Some(Owner { kind: "Cluster".into(), name: "db".into(), uid: "db".into() });
+        }
+        facts
+    };
+    fn routed(facts: &mut Facts) {
+        facts.service();
+        facts.bindings.push(Binding { service: "web".into(), group: Some(group("pods")) });
+        facts.target("pods", POD, Health::Serving);
+    }
+    fn deny(facts: &mut Facts) {
+        facts.answer_for_pod(PodChange::Evict { evacuated: false, budget: Some(1), grace: None }, Ok(Outcome::Denied("no".into())));
+    }
+    check(base, |plan| format!("{}, {}; {}", next(plan), next_for(plan, "web-1"), calls(plan)), &[
+        ("no budget", |_| {}, "Mark, wait: MinAvailable; "),
+        ("they run to completion", |f| f.pods.iter_mut().for_each(|pod| pod.runs_to_completion = true), "Evict, Evict; "),
+        ("a closed budget", |f| f.budget(0), "Evict, Evict; "),
+        ("and an ip target group", |f| { f.budget(0); routed(f); }, "Evict, Evict; "),
+        ("two budgets", |f| { f.budget(1); f.budget(1); }, "Evict, Evict; "),
+        ("one disruption, and the first is refused by a webhook", |f| { f.budget(1); deny(f); }, "wait: Budget, Evict; "),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_grace_period_is_cut_only_for_a_volume_that_would_not_detach_in_time() {
+    let grace = |plan: &Plan| plan.actions.iter().find_map(|action| match action {
+        Action::ChangePod(_, PodChange::Evict { grace, .. }) => grace.map(|grace| grace.as_secs()),
+        Action::ChangePod(_, PodChange::Delete { grace }) => Some(grace.as_secs()),
+        Action::ChangePod(_, PodChange::EndGrace) => Some(1),
+        _ => None,
+    });
+    let base = || {
+        let mut facts = Facts::bare_pod();
+        (facts.pod().has_inline_disk, facts.pod().grace) = (true, seconds(3600));
+        facts
+    };
+    check(base, grace, &[
+        ("no deadline", |_| {}, None),
+        ("evicted under a spot notice", |f| f.spot(), Some(85)),
+        ("deleted at its last moment", |f| { f.spot(); f.elapsed = 25; }, Some(60)),
+        ("its grace fits", |f| { f.spot(); f.pod().grace = seconds(60); }, None),
+        ("it has no volume", |f| { f.spot(); f.pod().has_inline_disk = false; }, None),
+        ("there is no time in any case", |f| f.deadline(0), Some(3600)),
+        ("it was stopping already", |f| { f.spot(); (f.pod().terminating, f.elapsed) = (Some(at(3000)), 84); }, None),
+        ("and its time is up", |f| { f.spot(); (f.pod().terminating, f.elapsed) = (Some(at(3000)), 85); }, Some(1)),
+    ]);
+}
