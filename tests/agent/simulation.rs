@@ -4,11 +4,14 @@
 //! With both, the worlds are counted from that seed.
 
 mod cluster;
+mod kubectl;
 mod promises;
 mod races;
+mod real_kubectl;
 mod routes;
 mod run;
 mod scenario;
+mod scheduler;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -76,7 +79,15 @@ fn hook(name: &str) -> Action {
 }
 
 /// Each is the real planner with one fault put in.
-const BROKEN: [(Promise, Planner); 8] = [
+const BROKEN: [(Promise, Planner); 10] = [
+    (Promise::NeverWorse, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
+        plan.actions.retain(|action| !matches!(action, Action::ListNodes(_)));
+        plan
+    }),
+    (Promise::NeverWorse, |policy, picture, saved, now| {
+        plan(&Policy { surge_timeout: seconds(3600), ..policy.clone() }, picture, saved, now)
+    }),
     (Promise::NeverEarly, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         let only_balancers = plan.waits.iter().all(|wait| wait.kind == WaitKind::LoadBalancer);
@@ -101,7 +112,7 @@ const BROKEN: [(Promise, Planner); 8] = [
             saved,
             now,
             |change| matches!(change, PodChange::Detach(_)),
-            PodChange::Evict { evacuated: false, budget: None },
+            PodChange::Evict { evacuated: false, budget: None, grace: None },
         )
     }),
     (Promise::BudgetsHold, |policy, picture, saved, now| {
@@ -157,7 +168,7 @@ fn replacing(
 async fn each_promise_is_caught_when_it_is_broken_on_purpose() {
     let _calm = crate::support::calm().await;
     for (promise, planner) in BROKEN {
-        let (seed, breach) = first_breach(0..2000, planner, |broken| broken == promise)
+        let (seed, breach) = first_breach(0..20_000, planner, |broken| broken == promise)
             .unwrap_or_else(|| panic!("{promise:?} was not caught"));
         let (smallest, breach) = shrink(Scenario::random(seed), planner, breach);
         println!("SEED={seed}: {breach:?}");

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lastcall::model::names;
 use lastcall::model::time::{Time, millis, seconds};
 use lastcall::model::{
     Amount, Binding, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange,
-    PodId, Query, Selector, Service, VolumeClaim, Workload, WorkloadKind,
+    PodId, Query, Quota, Selector, Service, Usage, VolumeClaim, Workload, WorkloadKind,
 };
 
 use super::routes::group_of;
-use super::scenario::{AppKind, AppSpec, Exposure, Scenario};
+use super::scenario::{AppKind, AppSpec, Exposure, Readiness, Rule, Scenario};
+use super::scheduler;
 
 /// How long the scheduler may go on binding pods to a cordoned node.
 const SCHEDULER_LAG: u64 = 800;
@@ -41,16 +43,21 @@ pub struct Cluster {
     pub apps: Vec<AppSpec>,
     pub pods: Vec<Running>,
     lookalikes: Vec<Arc<Pod>>,
-    /// The last is the spare.
+    pub zones: usize,
+    /// The last are the spares, one for each zone.
     pub machines: Vec<Machine>,
     pub version: u64,
     /// Each app's budget: the disruptions that it allows, and its version.
     budgets: Vec<(u32, u64)>,
+    /// Since each app was first whole.
+    pub fewest_ready: Vec<u32>,
+    /// For each app whose last create was refused: when its controller tries again, and after what pause.
+    backoff: BTreeMap<usize, (u64, u64)>,
     room: Option<u64>,
     random: fastrand::Rng,
 }
 
-fn selector(app: usize) -> Selector {
+pub fn selector(app: usize) -> Selector {
     Selector::equal([("app".to_owned(), app.to_string())])
 }
 
@@ -63,7 +70,7 @@ fn lookalike(app: usize) -> Arc<Pod> {
     let name = format!("{app}-worker");
     Arc::new(Pod {
         labels: labels(app, "worker"),
-        controller: Some(Owner { kind: "ReplicaSet".into(), name: format!("{name}-hash") }),
+        controller: Some(Owner { kind: "ReplicaSet".into(), name: format!("{name}-hash"), ..Owner::default() }),
         node: Some("elsewhere".into()),
         ready_since: Some(time(0)),
         id: PodId { namespace: "apps".into(), uid: name.clone(), name },
@@ -88,7 +95,10 @@ impl Cluster {
             apps: scenario.apps.clone(),
             pods: Vec::new(),
             lookalikes: (0..scenario.apps.len()).filter(|app| scenario.apps[*app].lookalike).map(lookalike).collect(),
-            machines: (0..=scenario.nodes).map(machine).collect(),
+            zones: scenario.more_zones + 1,
+            fewest_ready: scenario.apps.iter().map(|app| app.replicas).collect(),
+            backoff: BTreeMap::new(),
+            machines: (0..=scenario.nodes + scenario.more_zones).map(machine).collect(),
             version: 1,
             budgets: vec![(0, 0); scenario.apps.len()],
             room: scenario.room,
@@ -96,7 +106,12 @@ impl Cluster {
         };
         for (app, spec) in scenario.apps.iter().enumerate() {
             for _ in 0..spec.replicas {
-                let (index, node) = (cluster.create(app, 0), cluster.random.usize(0..scenario.nodes));
+                let index = cluster.create(app, 0);
+                let mut nodes = scheduler::allowed(&cluster, app, (0..cluster.machines.len()).collect(), |_| true);
+                if nodes[0] < scenario.nodes {
+                    nodes.retain(|node| *node < scenario.nodes);
+                }
+                let node = cluster.random.choice(nodes).unwrap();
                 cluster.bind(index, node, 0);
                 cluster.edit(index).created = time(0) - millis(spec.start);
             }
@@ -122,8 +137,12 @@ impl Cluster {
 
     fn controller(&self, app: usize) -> Option<Owner> {
         match self.apps[app].kind {
-            AppKind::Deployment { .. } => Some(Owner { kind: "ReplicaSet".into(), name: format!("{app}-hash") }),
-            AppKind::StatefulSet => Some(Owner { kind: "StatefulSet".into(), name: app.to_string() }),
+            AppKind::Deployment { .. } => {
+                Some(Owner { kind: "ReplicaSet".into(), name: format!("{app}-hash"), ..Owner::default() })
+            }
+            AppKind::StatefulSet => {
+                Some(Owner { kind: "StatefulSet".into(), name: app.to_string(), ..Owner::default() })
+            }
             AppKind::BarePod => None,
         }
     }
@@ -137,6 +156,8 @@ impl Cluster {
             controller: self.controller(app),
             created: time(now),
             pending: true,
+            placement: scheduler::placement(app, spec.rule),
+            usage: Usage { resources: vec![("pods".into(), 1000)], priority_class: app.to_string() },
             addresses: vec![name.clone()],
             grace: millis(spec.grace),
             host_ports: if spec.exposure == Exposure::HostPort { vec![80] } else { Vec::new() },
@@ -150,15 +171,18 @@ impl Cluster {
 
     fn bind(&mut self, index: usize, node: usize, ready_at: u64) {
         (self.pods[index].node, self.pods[index].ready_at) = (Some(node), Some(ready_at));
-        self.edit(index).node = Some(node.to_string());
+        let pod = self.edit(index);
+        (pod.node, pod.trouble) = (Some(node.to_string()), None);
         if let Some(claim) = self.pods[index].facts.claims.first().cloned() {
             self.edit_node(node).volumes.insert(claim.name);
         }
     }
 
-    fn stop(&mut self, index: usize, now: u64) {
+    fn stop(&mut self, index: usize, grace: Option<Duration>, now: u64) {
+        self.wake_controller(self.pods[index].app, self.pods[index].facts.controller.is_some());
         let spec = &self.apps[self.pods[index].app];
-        let (grace, stop) = (spec.grace, if self.pods[index].node.is_some() { spec.stop.min(spec.grace) } else { 0 });
+        let grace = grace.map_or(spec.grace, |grace| grace.as_millis() as u64);
+        let stop = if self.pods[index].node.is_some() { spec.stop.min(grace) } else { 0 };
         self.pods[index].gone_at.get_or_insert(now + stop);
         self.edit(index).terminating.get_or_insert(time(now + grace));
     }
@@ -183,6 +207,7 @@ impl Cluster {
         };
         for pod in self.pods.extract_if(.., is_gone).collect::<Vec<_>>() {
             self.version += 1;
+            self.wake_controller(pod.app, pod.facts.controller.is_some());
             if let (Some(node), Some(claim)) = (pod.node, pod.facts.claims.first()) {
                 self.machines[node].detaching.insert(claim.name.clone(), now + DETACH);
             }
@@ -197,12 +222,22 @@ impl Cluster {
             if self.pods[index].node.is_none() && self.pods[index].facts.is_running() {
                 self.schedule(index, now);
             }
-            if self.pods[index].facts.is_running() && self.pods[index].ready_at.take_if(|at| *at <= now).is_some() {
+            let app = self.pods[index].app;
+            let may_be_ready = match self.apps[app].readiness {
+                Readiness::Lease if now > 0 => self.ready(app) == 0,
+                Readiness::Never => now == 0,
+                _ => true,
+            };
+            if may_be_ready
+                && self.pods[index].facts.is_running()
+                && self.pods[index].ready_at.take_if(|at| *at <= now).is_some()
+            {
                 let pod = self.edit(index);
                 (pod.ready_since, pod.pending) = (Some(time(now)), false);
             }
         }
         for app in 0..self.apps.len() {
+            self.fewest_ready[app] = self.fewest_ready[app].min(self.ready(app));
             let allowed = self.allowed(app);
             if self.budgets[app].0 != allowed {
                 self.version += 1;
@@ -211,11 +246,13 @@ impl Cluster {
         }
         let of_pods = self.pods.iter().flat_map(|pod| [pod.ready_at, pod.gone_at]).flatten();
         let of_volumes = self.machines.iter().flat_map(|machine| machine.detaching.values().copied());
-        of_pods.chain(of_volumes).chain(self.room).filter(|at| *at > now).min()
+        let of_apps =
+            self.apps.iter().filter_map(|app| app.scaling).chain(self.backoff.values().copied().map(|(at, _)| (at, 0)));
+        of_pods.chain(of_volumes).chain(of_apps.map(|(at, _)| at)).chain(self.room).filter(|at| *at > now).min()
     }
 
     /// A budget that matches only detached pods allows nothing.
-    fn allowed(&self, app: usize) -> u32 {
+    pub fn allowed(&self, app: usize) -> u32 {
         let spec = &self.apps[app];
         let is_owned = spec.kind == AppKind::BarePod
             || self.pods.iter().any(|pod| pod.app == app && pod.facts.controller.is_some());
@@ -227,6 +264,9 @@ impl Cluster {
     }
 
     fn reconcile(&mut self, app: usize, now: u64) {
+        if let Some((_, replicas)) = self.apps[app].scaling.take_if(|(at, _)| *at <= now) {
+            (self.apps[app].replicas, self.version) = (replicas, self.version + 1);
+        }
         let spec = self.apps[app].clone();
         // A StatefulSet replaces a pod only once it has gone.
         let counts = |pod: &Running| {
@@ -235,27 +275,77 @@ impl Cluster {
         let mut owned: Vec<usize> = (0..self.pods.len()).filter(|index| counts(&self.pods[*index])).collect();
         owned.sort_by_key(|index| (self.pods[*index].facts.ready_since.is_none(), self.pods[*index].facts.ready_since));
         for index in owned.iter().skip(spec.replicas as usize) {
-            self.stop(*index, now);
+            self.stop(*index, None, now);
         }
         for _ in (owned.len() as u32..spec.replicas).filter(|_| spec.kind != AppKind::BarePod) {
+            let backoff = self.backoff.get(&app).copied();
+            if backoff.is_some_and(|(retry, _)| now < retry) {
+                return;
+            }
+            if self.free_in_quota(app).is_some_and(|free| free <= 0) {
+                let pause = backoff.map_or(5, |(_, pause)| pause * 2);
+                self.backoff.insert(app, (now + pause, pause));
+                self.version += 1;
+                return;
+            }
             self.create(app, now);
+            self.backoff.remove(&app);
         }
+        self.version += u64::from(self.backoff.remove(&app).is_some());
+    }
+
+    /// A controller in back-off tries again at once when something happens to a pod that it owns, and for no other pod.
+    fn wake_controller(&mut self, app: usize, is_owned: bool) {
+        self.backoff.get_mut(&app).filter(|_| is_owned).into_iter().for_each(|(retry, _)| *retry = 0);
+    }
+
+    /// A pod is charged until it has gone.
+    fn free_in_quota(&self, app: usize) -> Option<i64> {
+        let spec = &self.apps[app];
+        Some(i64::from(spec.replicas + spec.quota_room?) - self.pods.iter().filter(|pod| pod.app == app).count() as i64)
+    }
+
+    /// Each app's pods have a priority class of their own, to which its quota is scoped.
+    pub fn quotas(&self) -> Vec<Quota> {
+        let quota = |app: usize| {
+            let scopes = Selector::equal([("PriorityClass".to_owned(), app.to_string())]);
+            Some(Quota { name: app.to_string(), scopes, free: vec![("pods".into(), self.free_in_quota(app)? * 1000)] })
+        };
+        (0..self.apps.len()).filter_map(quota).collect()
+    }
+
+    pub fn has_joined(&self, node: usize, now: u64) -> bool {
+        node < self.machines.len() - self.zones
+            || self.room.is_some_and(|at| at <= now)
+            || self.on(node).next().is_some()
+    }
+
+    pub fn open_nodes(&self, now: u64) -> Vec<usize> {
+        let is_lagging = |at: u64| at > 0 && now < at + SCHEDULER_LAG && self.version.is_multiple_of(4);
+        let is_open = |node: &usize| {
+            let machine = &self.machines[*node];
+            self.has_joined(*node, now) && machine.alive && machine.cordoned_at.is_none_or(is_lagging)
+        };
+        (0..self.machines.len()).filter(is_open).collect()
+    }
+
+    pub fn cordon(&mut self, node: usize, now: u64) {
+        self.machines[node].cordoned_at.get_or_insert(now);
+        self.edit_node(node).cordoned = true;
     }
 
     fn schedule(&mut self, index: usize, now: u64) {
-        let spare = self.machines.len() - 1;
-        let is_open = |node: &usize| match &self.machines[*node] {
-            _ if *node == spare => self.room.is_some_and(|at| at <= now),
-            machine => {
-                machine.alive
-                    && machine
-                        .cordoned_at
-                        .is_none_or(|at| at > 0 && now < at + SCHEDULER_LAG && self.version.is_multiple_of(4))
-            }
+        let (app, open) = (self.pods[index].app, self.open_nodes(now));
+        let trouble = match self.apps[app].rule {
+            Rule::Apart if !open.is_empty() => "Unschedulable: didn't match pod anti-affinity rules",
+            Rule::Spread { .. } if !open.is_empty() => "Unschedulable: didn't match pod topology spread constraints",
+            _ => "Unschedulable",
         };
-        let open: Vec<usize> = (0..=spare).filter(is_open).collect();
-        if let Some(node) = self.random.choice(open) {
-            self.bind(index, node, now + self.apps[self.pods[index].app].start);
+        let allowed = scheduler::allowed(self, app, open, |_| true);
+        match self.random.choice(allowed) {
+            Some(node) => self.bind(index, node, now + self.apps[app].start),
+            None if self.pods[index].facts.trouble.as_deref() == Some(trouble) => {}
+            None => self.edit(index).trouble = Some(trouble.into()),
         }
     }
 
@@ -271,11 +361,23 @@ impl Cluster {
             {
                 return Outcome::Refused;
             }
+            PodChange::SetDisruptionTarget | PodChange::EndGrace => {
+                if *change == PodChange::EndGrace {
+                    self.pods[index].gone_at = self.pods[index].gone_at.min(Some(now + 1000));
+                }
+                return Outcome::Written(self.edit(index).version);
+            }
             PodChange::Evict { .. } | PodChange::Delete { .. } => {
-                self.stop(index, now);
+                let grace = match change {
+                    PodChange::Evict { grace, .. } => *grace,
+                    PodChange::Delete { grace } => Some(*grace),
+                    _ => None,
+                };
+                self.stop(index, grace, now);
                 self.edit(index).evicted = matches!(change, PodChange::Evict { .. }).then(|| time(now));
                 return Outcome::Done;
             }
+            PodChange::Reattach(_) => self.wake_controller(app, true),
             _ => {}
         }
         let pod = self.edit(index);
@@ -354,7 +456,14 @@ impl Cluster {
             (Kind::Budget, Filter::Selecting(labels)) => {
                 let app: usize = labels["app"].parse().unwrap();
                 let ((allowed, version), name) = (self.budgets[app], app.to_string());
-                let budget = Budget { uid: name.clone(), name, version, selector: Some(selector(app)), allowed };
+                let budget = Budget {
+                    uid: name.clone(),
+                    name,
+                    version,
+                    selector: Some(selector(app)),
+                    allowed,
+                    is_pinned: self.apps[app].max_unavailable == Some(0),
+                };
                 self.apps[app].max_unavailable.map(|_| one(budget.into())).unwrap_or_default()
             }
             _ => BTreeMap::new(),
@@ -377,7 +486,9 @@ impl Cluster {
             max_surge,
             min_ready: seconds(0),
             deleting: false,
-            failure: None,
+            max_unavailable: Some(Amount::Count(self.apps[app].may_roll_down.into())),
+            failure: self.backoff.contains_key(&app).then(|| "exceeded quota".into()),
+            ..Workload::default()
         }
     }
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use lastcall::model::{Action, PodChange};
 
 use super::cluster::{Running, time};
+use super::kubectl;
 use super::routes::{app_of, moves};
 use super::run::{CONSUL_BUFFER, DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, PORTS, SPOT_NOTICE, World};
-use super::scenario::{AppKind, Exposure, Fault, Service, Warning};
+use super::scenario::{AppKind, Exposure, Fault, Readiness, Service, Warning};
 
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
@@ -27,12 +28,13 @@ pub enum Promise {
     OneFaultStopsOneThing,
     CrashAnywhere,
     GoodNeighbour,
+    NeverWorse,
     EveryDrainEnds,
 }
 
 pub struct Breach {
     pub promise: Promise,
-    what: String,
+    pub what: String,
 }
 
 impl std::fmt::Debug for Breach {
@@ -48,6 +50,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 #[derive(Default)]
 pub struct Judge {
@@ -56,6 +59,8 @@ pub struct Judge {
     free_since: BTreeMap<usize, u64>,
     /// The apps that have lost a pod to a deadline, or as it turned ready.
     damaged: BTreeSet<usize>,
+    /// For each detached pod, how many pods its app was known to have ready, with that one, when it was detached.
+    had: BTreeMap<String, u32>,
 }
 
 fn deadline(world: &World, node: usize) -> Option<u64> {
@@ -163,6 +168,21 @@ impl Judge {
                         );
                         self.damaged.insert(pod.app);
                     }
+                    PodChange::Detach(_) if !pod.facts.detached => {
+                        let is_known = |other: &&Running| {
+                            let is_ready = other
+                                .facts
+                                .ready_since
+                                .is_some_and(|since| since < time(now.saturating_sub(WATCH_LAG)));
+                            other.app == pod.app && other.facts.is_running() && !other.facts.detached && is_ready
+                        };
+                        self.had.insert(id.uid.clone(), world.cluster.pods.iter().filter(is_known).count() as u32);
+                    }
+                    // It is refused, and is only a signal to an operator.
+                    PodChange::Evict { .. }
+                        if world.cluster.apps[pod.app].kind == AppKind::StatefulSet
+                            && world.cluster.allowed(pod.app) == 0
+                            && world.cluster.apps[pod.app].max_unavailable == Some(0) => {}
                     PodChange::Evict { .. } if pod.facts.ready_since.is_some() => self.permit_eviction(world, pod)?,
                     _ => {}
                 }
@@ -172,13 +192,22 @@ impl Judge {
         Ok(())
     }
 
-    fn must_keep(&self, world: &World, app: usize) -> u32 {
-        let spec = &world.cluster.apps[app];
+    /// How many others must be ready, or in traffic, for the pod to go.
+    fn must_keep(&self, world: &World, pod: &Running) -> u32 {
+        let (spec, at_first) = (&world.cluster.apps[pod.app], &world.scenario.apps[pod.app]);
+        let is_evacuated = matches!(spec.kind, AppKind::Deployment { max_surge: 1.. }) && spec.can_overlap();
+        let had = self.had.get(&pod.facts.id.uid).filter(|_| pod.facts.detached && spec.exposure == Exposure::None);
+        let had = had.map(|had| spec.replicas.min(*had));
+        // The minimum gives way under a deadline, and cannot be counted without the workload or agreed without marks.
+        let may_stall = spec.readiness == Readiness::Never && deadline(world, pod.node.unwrap()).is_some();
+        let knows_its_size = at_first.scaling.is_none() || world.scenario.faults.is_empty();
         match spec.kind {
-            _ if world.scenario.room != Some(0) || self.damaged.contains(&app) => 0,
-            AppKind::Deployment { max_surge: 1.. } => spec.replicas,
-            _ if spec.max_unavailable.is_some() => 0,
-            _ => spec.replicas.div_ceil(2).min(spec.replicas - 1),
+            _ if world.scenario.room != Some(0) || self.damaged.contains(&pod.app) => 0,
+            _ if may_stall || world.scenario.has_lasting_fault() || !knows_its_size => 0,
+            _ if at_first.scaling.is_some() => had.unwrap_or(0),
+            _ if is_evacuated => spec.replicas,
+            _ if spec.max_unavailable.is_some() => had.unwrap_or(0),
+            _ => had.unwrap_or(spec.replicas.div_ceil(2).min(spec.replicas - 1)),
         }
     }
 
@@ -194,17 +223,19 @@ impl Judge {
                 self.damaged.insert(pod.app);
             }
             let stays = |other: &&Running| serves(other) && !moves.contains(&(&other.facts.id.uid, true));
-            let must_keep = self.must_keep(world, pod.app);
+            let must_keep = self.must_keep(world, pod);
             let left = cluster.pods.iter().filter(|other| other.app == pod.app).filter(stays).count() as u32;
             require!(
                 !is_out || !serves(pod) || left >= must_keep,
                 MakeBeforeBreak,
                 "taking {uid} out of traffic at {now} left {left} in it"
             );
-            let is_undisturbed =
-                world.scenario.faults.is_empty() && !(0..world.scenario.nodes).any(|node| is_withdrawn(world, node));
-            // Nodes do not agree on who gets a budget's last disruption.
-            let is_assured = must_keep > 0 || world.scenario.nodes == 1 && world.scenario.room == Some(0);
+            let is_undisturbed = world.scenario.faults.is_empty()
+                && world.scenario.apps[pod.app].scaling.is_none()
+                && !(0..world.scenario.nodes).any(|node| is_withdrawn(world, node));
+            // Nodes do not agree on who gets a budget's last disruption, and one may evict what another counts on.
+            let is_assured = must_keep > 0 && cluster.apps[pod.app].can_overlap()
+                || world.scenario.nodes == 1 && world.scenario.room == Some(0);
             require!(
                 *is_out || !is_undisturbed || !is_assured,
                 MakeBeforeBreak,
@@ -239,7 +270,7 @@ impl Judge {
             NeverEarly,
             "{id} was out of traffic for {out_for:?} at {now}"
         );
-        require!(left >= self.must_keep(world, pod.app), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
+        require!(left >= self.must_keep(world, pod), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
         // It went as an unready pod, and another node may have counted it in the meantime.
         if is_news && pod.facts.mark.is_none() {
             self.damaged.insert(pod.app);
@@ -252,6 +283,10 @@ impl Judge {
         let (now, is_calm) = (world.now, world.scenario.faults.is_empty());
         for node in (0..world.scenario.nodes).filter(|node| world.cluster.machines[*node].alive) {
             let instance = &world.instances[node];
+            if instance.reclaimed.is_some_and(|at| now + 35_000 >= at) {
+                self.damaged
+                    .extend(world.cluster.on(node).filter(|pod| pod.facts.is_running() && !is_calm).map(|pod| pod.app));
+            }
             if is_empty(world, node) {
                 self.free_since.entry(node).or_insert(now);
             } else {
@@ -292,6 +327,7 @@ impl Judge {
                     "{id} was not stopped in time"
                 );
                 let is_free = spec.replicas == 1
+                    && world.scenario.apps[pod.app].scaling.is_none()
                     && !matches!(spec.kind, AppKind::Deployment { max_surge: 1.. })
                     && spec.max_unavailable.is_none()
                     && matches!(spec.exposure, Exposure::None | Exposure::Service);
@@ -319,14 +355,21 @@ impl Judge {
             if let Some(scaled_in) = instance.scaled_in {
                 require!(instance.completed.is_some(), EveryDrainEnds, "node {node}'s hook was never completed");
                 let can_move = |spec: &super::scenario::AppSpec| {
-                    spec.max_unavailable != Some(0) || matches!(spec.kind, AppKind::Deployment { max_surge: 1.. })
+                    let is_evacuated =
+                        matches!(spec.kind, AppKind::Deployment { max_surge: 1.. }) && spec.can_overlap();
+                    spec.readiness != Readiness::Never && (spec.max_unavailable != Some(0) || is_evacuated)
                 };
-                let is_unblocked = world.scenario.room == Some(0) && world.cluster.apps.iter().all(can_move);
+                let is_unblocked = world.scenario.room == Some(0)
+                    && !world.scenario.has_lasting_fault()
+                    && world.cluster.apps.iter().all(can_move);
                 require!(
                     !is_unblocked || instance.completed < Some(scaled_in + 300_000),
                     EveryDrainEnds,
                     "node {node} sat out its deadline"
                 );
+                continue;
+            }
+            if world.scenario.is_requested_for_good(node) {
                 continue;
             }
             let state =
@@ -353,6 +396,6 @@ impl Judge {
                 instance.deregistered
             );
         }
-        Ok(())
+        kubectl::compare(world, &self.damaged)
     }
 }

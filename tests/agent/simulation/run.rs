@@ -10,7 +10,7 @@ use lastcall::model::notice::metadata::Topic;
 use lastcall::model::time::{Time, millis};
 use lastcall::model::{
     Action, Discovered, DiscoveredTarget, Health, Hook, Instance, Membership, NodeIdentity, Object, Observation,
-    Outcome, Picture, Query, Saved, Target, TargetGroup, TargetHealth,
+    Outcome, Picture, PodChange, Query, Saved, Target, TargetGroup, TargetHealth,
 };
 use lastcall::plan::Plan;
 
@@ -18,6 +18,7 @@ use super::cluster::{Cluster, time};
 use super::promises::{Breach, Judge};
 use super::routes::Routes;
 use super::scenario::{Fault, Scenario, Service, Warning};
+use super::scheduler;
 
 pub type Planner = fn(&Policy, &Picture, &Saved, Time) -> Plan;
 
@@ -26,7 +27,7 @@ pub const DRAIN_TIMEOUT: u64 = 400_000;
 pub const HEARTBEAT_TIMEOUT: u64 = 180_000;
 pub const PORTS: [i32; 2] = [80, 443];
 pub const CONSUL_BUFFER: u64 = 5000;
-const END: u64 = 600_000;
+pub const END: u64 = 600_000;
 
 #[derive(Debug)]
 enum Happening {
@@ -129,7 +130,7 @@ impl<'s> World<'s> {
             scenario,
             now: 0,
             cluster: Cluster::new(scenario),
-            instances: (0..=scenario.nodes).map(|_| Ec2::default()).collect(),
+            instances: (0..=scenario.nodes + scenario.more_zones).map(|_| Ec2::default()).collect(),
             routes: Routes::default(),
             agents: (0..scenario.nodes).map(|_| Agent::default()).collect(),
             events: BTreeMap::new(),
@@ -267,7 +268,8 @@ impl<'s> World<'s> {
                 (stalls.max().unwrap_or(0), std::mem::take(&mut self.agents[node].watches));
             for (query, (sent, arrives)) in watches.iter_mut().filter(|(_, (_, arrives))| has_changed || *arrives == 0)
             {
-                let current = (!is_down).then(|| self.cluster.answer(query));
+                let is_forbidden = self.scenario.faults.contains(&Fault::Forbidden(query.kind));
+                let current = (!is_down && !is_forbidden).then(|| self.cluster.answer(query));
                 if current != *sent || *arrives == 0 {
                     (*sent, *arrives) = (current.clone(), self.soon().max(*arrives).max(stalled_until));
                     let news = current.map_or_else(
@@ -332,9 +334,11 @@ impl<'s> World<'s> {
             | Action::ReadAttached(_)
             | Action::Heartbeat(_)
             | Action::Complete(_) => Service::AutoScaling,
-            Action::ReadGroup(_) | Action::ReadTargets(_) | Action::Deregister(..) | Action::Register(..) => {
-                Service::Balancers
-            }
+            Action::ReadDelay(_)
+            | Action::ReadGroup(_)
+            | Action::ReadTargets(_)
+            | Action::Deregister(..)
+            | Action::Register(..) => Service::Balancers,
             Action::Consul(_) | Action::ReadPassing(_) => Service::Consul,
             _ => Service::Kubernetes,
         };
@@ -345,7 +349,9 @@ impl<'s> World<'s> {
             .find_map(|fault| if let Fault::Flaky { percent } = fault { Some(*percent) } else { None });
         let mishap = (self.random.u32(0..100) < percent.unwrap_or(0)).then(|| self.random.u32(0..3));
         let (mut arrives, mut result) = (self.soon(), Err("refused".to_owned()));
-        if mishap != Some(0) && !self.scenario.is_down(service, self.now) {
+        let is_patch = matches!(&*action, Action::ChangePod(_, change) if change.stop_method().is_none() && *change != PodChange::EndGrace);
+        let is_refused = is_patch && self.scenario.faults.contains(&Fault::PatchesRefused);
+        if mishap != Some(0) && !is_refused && !self.scenario.is_down(service, self.now) {
             for _ in 0..if mishap == Some(1) { 2 } else { 1 } {
                 judge.permit(self, node, &action)?;
                 result = Ok(self.carry_out(node, &action));
@@ -423,6 +429,10 @@ impl<'s> World<'s> {
             }
             Action::Register(group, targets) => {
                 targets.iter().for_each(|target| _ = instance.deregistered.remove(&slot(group, target)))
+            }
+            Action::ListQuotas(_) => return Outcome::Quotas(self.cluster.quotas()),
+            Action::ListNodes(keys) => {
+                return Outcome::NodeGroups(keys.clone(), scheduler::node_groups(&self.cluster, now));
             }
             Action::Report(_) => {}
             other => panic!("{other:?} is not modelled"),

@@ -1,11 +1,14 @@
 //! What a simulated world holds, and what happens to it. Times are in milliseconds from its start.
 
+use lastcall::model::{Kind, WorkloadKind};
+
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
     /// Drives latencies and placement.
     pub seed: u64,
-    /// Those with an agent. A spare node joins at `room`, if ever.
+    /// Those with an agent. A spare node joins each zone at `room`, if ever.
     pub nodes: usize,
+    pub more_zones: usize,
     pub room: Option<u64>,
     pub apps: Vec<AppSpec>,
     /// Each load balancer's delay. Every node is in every load balancer, on two ports.
@@ -30,6 +33,31 @@ pub struct AppSpec {
     /// A ready pod of another workload has its labels.
     pub lookalike: bool,
     pub volume: bool,
+    pub rule: Rule,
+    /// How many more pods its ResourceQuota allows, if it has one.
+    pub quota_room: Option<u32>,
+    pub readiness: Readiness,
+    /// A Deployment's own `maxUnavailable` is 1, and not 0.
+    pub may_roll_down: bool,
+    /// When it is scaled, and to how many replicas.
+    pub scaling: Option<(u64, u32)>,
+}
+
+/// By zone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    None,
+    Apart,
+    Spread { is_required: bool },
+}
+
+/// What a new pod needs to get ready, beside its start time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readiness {
+    Nothing,
+    /// That no other pod of the app is.
+    Lease,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,6 +96,11 @@ pub enum Warning {
     },
 }
 
+impl Warning {
+    /// For a request that is not withdrawn before the world ends.
+    pub const NEVER: u64 = 1 << 40;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Crash {
@@ -93,6 +126,10 @@ pub enum Fault {
         node: usize,
         ahead: u64,
     },
+    /// For good, a policy refuses every patch of a pod.
+    PatchesRefused,
+    /// For good, the agents may not read this kind.
+    Forbidden(Kind),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +150,9 @@ impl Scenario {
             let kinds = [
                 Warning::ScaleIn { hook_after: random.u64(0..3) * random.u64(0..8000) },
                 Warning::Spot,
-                Warning::Request { withdrawn_after: random.u64(100..40_000) },
+                Warning::Request {
+                    withdrawn_after: if random.bool() { random.u64(100..40_000) } else { Warning::NEVER },
+                },
             ];
             let first = random.usize(0..3);
             // The second notice, if there is one, is of another kind.
@@ -122,12 +161,14 @@ impl Scenario {
             }
         }
         let room = [Some(0), Some(0), Some(0), Some(random.u64(0..100_000)), None][random.usize(0..5)];
+        let zones = random.usize(1..=3);
         Self {
+            more_zones: zones - 1,
             seed,
             nodes,
             room,
             notices,
-            apps: (0..random.usize(0..=3)).map(|_| AppSpec::random(random)).collect(),
+            apps: (0..random.usize(0..=3)).map(|_| AppSpec::random(random).made_untidy(random, zones as u32)).collect(),
             balancers: (0..random.usize(0..=2)).map(|_| random.u64(0..30) * 1000).collect(),
             faults: (0..random.usize(0..=3)).map(|_| Fault::random(random, nodes)).collect(),
             cordoned: (random.usize(0..5) == 0).then_some(0),
@@ -156,6 +197,20 @@ impl Scenario {
         all
     }
 
+    pub fn first_notice(&self, node: usize) -> Option<u64> {
+        self.notices.iter().filter(|(of, ..)| *of == node).map(|(_, at, _)| *at).min()
+    }
+
+    pub fn is_requested_for_good(&self, node: usize) -> bool {
+        self.notices
+            .iter()
+            .any(|(of, _, warning)| *of == node && *warning == Warning::Request { withdrawn_after: Warning::NEVER })
+    }
+
+    pub fn has_lasting_fault(&self) -> bool {
+        self.faults.iter().any(|fault| matches!(fault, Fault::PatchesRefused | Fault::Forbidden(_)))
+    }
+
     pub fn has_consul(&self) -> bool {
         self.apps.iter().any(|app| matches!(app.exposure, Exposure::Consul { .. }))
     }
@@ -177,6 +232,11 @@ impl Default for AppSpec {
             exposure: Exposure::None,
             lookalike: false,
             volume: false,
+            rule: Rule::None,
+            quota_room: None,
+            readiness: Readiness::Nothing,
+            may_roll_down: false,
+            scaling: None,
         }
     }
 }
@@ -216,7 +276,28 @@ impl AppSpec {
             .map_or(Exposure::None, |exposure| *exposure),
             lookalike: random.usize(0..4) == 0,
             volume: kind == AppKind::StatefulSet && random.bool(),
+            ..Self::default()
         }
+    }
+
+    /// Gives half of the replicated apps something that may keep a replacement from coming.
+    fn made_untidy(self, random: &mut fastrand::Rng, zones: u32) -> Self {
+        let app = Self { may_roll_down: random.bool(), ..self };
+        match random.usize(0..16) {
+            _ if app.kind == AppKind::BarePod => app,
+            0 | 6 => Self { rule: Rule::Apart, replicas: app.replicas.min(zones), lookalike: false, ..app },
+            1 | 7 => Self { rule: Rule::Spread { is_required: random.bool() }, lookalike: false, ..app },
+            2 => Self { quota_room: Some(random.u32(0..=1)), ..app },
+            3 => Self { readiness: Readiness::Lease, replicas: 1, ..app },
+            4 => Self { readiness: Readiness::Never, ..app },
+            5 => Self { scaling: Some((random.u64(1000..20_000), random.u32(1..=6))), ..app },
+            _ => app,
+        }
+    }
+
+    /// Whether a second pod can always run beside the first, given room.
+    pub fn can_overlap(&self) -> bool {
+        self.rule == Rule::None && self.quota_room.is_none() && self.readiness == Readiness::Nothing
     }
 }
 
@@ -224,7 +305,8 @@ impl Fault {
     fn random(random: &mut fastrand::Rng, nodes: usize) -> Self {
         let (node, from) = (random.usize(0..nodes), 500 + random.u64(0..4) * random.u64(0..7000));
         let until = from + random.u64(0..25_000);
-        match random.usize(0..9) {
+        match random.usize(0..19) / 2 {
+            9 => [Self::PatchesRefused, Self::Forbidden(Kind::Workload(WorkloadKind::Deployment))][random.usize(0..2)],
             0..=2 => Self::Crash { node, at: from + random.u64(400..1200), down: random.u64(0..8000) },
             3..=5 => Self::Outage {
                 service: [Service::Kubernetes, Service::AutoScaling, Service::Balancers, Service::Consul]
