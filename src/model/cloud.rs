@@ -58,7 +58,7 @@ pub struct Hook {
     pub abandons: bool,
 }
 
-/// A target group by its ARN, or a classic load balancer by its name.
+/// A target group by its ARN. A classic load balancer holds its targets itself, and is given by its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct TargetGroup(pub String);

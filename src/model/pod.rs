@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names;
 use super::time::Time;
-use super::{Labels, Placement, PodAnnotations, Usage, WorkloadKind};
+use super::{Labels, Placement, PodAnnotations, Policy, Usage, WorkloadKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {
@@ -191,8 +191,12 @@ impl Pod {
         Some((&self.id.namespace, name?))
     }
 
-    /// How long it took to get ready, which is the best guess for its successor.
-    pub fn start_up(&self) -> Duration {
-        self.ready_since.map_or(Duration::ZERO, |ready| ready.since(self.created)).max(Duration::from_secs(1))
+    /// How long it took to get ready, which is the best guess for its successor. A pod whose readiness has flapped
+    /// seems to have taken as long as it has lived, so the guess is bounded.
+    pub fn start_up(&self, policy: &Policy) -> Duration {
+        self.ready_since
+            .map_or(Duration::ZERO, |ready| ready.since(self.created))
+            .max(Duration::from_secs(1))
+            .min(policy.surge_timeout)
     }
 }

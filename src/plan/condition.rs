@@ -1,8 +1,8 @@
 //! The Node's condition, which shows people where the drain stands.
 
-use super::hook;
 use super::planner::Planner;
 use super::wait::{Wait, summary};
+use super::{hook, notices};
 use crate::model::{Condition, Node, Saved};
 
 pub fn of_node(planner: &Planner<'_>, node: &Node, waits: &[Wait]) -> Condition {
@@ -25,6 +25,10 @@ pub fn of_node(planner: &Planner<'_>, node: &Node, waits: &[Wait]) -> Condition 
         }
         None if response.cordon => ("Cordoned", "cordoned on a rebalance recommendation".to_owned()),
         None if is_undoing => (Condition::RETURNING, undoing()),
+        None if notices::awaits_place(planner) => (
+            Condition::WATCHING,
+            "rebalance: waiting until fewer nodes than --max-rebalancing drain on advice".to_owned(),
+        ),
         None => (Condition::WATCHING, "no drain under way".to_owned()),
     };
     Condition {

@@ -68,6 +68,15 @@ impl<'a> Inputs<'a> {
         !pod.is_running() || self.history(pod).is_some_and(|history| history.stopped.is_some())
     }
 
+    /// When we last told a replica in that namespace to stop.
+    pub fn last_stop_in(self, namespace: &str) -> Option<Time> {
+        let histories = self.picture.history.values();
+        histories
+            .filter(|history| history.workload.as_ref().is_some_and(|(of, _)| of == namespace))
+            .filter_map(|history| history.stopped)
+            .max()
+    }
+
     /// When a PodDisruptionBudget last refused the pod's eviction, and that budget's version.
     pub fn refusal(self, pod: &Pod) -> Option<(Time, Option<u64>)> {
         self.history(pod)?.refused

@@ -68,6 +68,12 @@ pub fn in_force<'p>(planner: &'p Planner<'_>) -> impl Iterator<Item = &'p Heard>
     heeded.filter(move |heard| due_from(policy, &heard.notice).is_some_and(|from| from <= now))
 }
 
+/// Whether this node would drain on a rebalance recommendation, but for the cap on such drains.
+pub fn awaits_place(planner: &Planner<'_>) -> bool {
+    let is_advised = planner.saved.notices.values().any(|heard| heard.notice.cause == Cause::Rebalance);
+    is_advised && planner.inputs.policy.on_rebalance == OnRebalance::Drain && !planner.response.on_advice
+}
+
 fn respond(policy: &Policy, response: &mut Response, cause: Cause, node: Option<&Node>) {
     response.on_advice |= cause == Cause::Rebalance;
     match cause {

@@ -7,6 +7,7 @@ mod force;
 mod forecast;
 mod in_the_way;
 mod last_moment;
+mod leaving_pod;
 mod method;
 mod nodes;
 mod only_endpoint;

@@ -46,17 +46,22 @@ async fn a_node_that_holds_the_replacement_of_an_only_endpoint_stays_in_the_load
 #[tokio::test]
 async fn the_earlier_deadline_gets_the_one_replacement() {
     let (world, unhurried, reclaimed) = two_nodes().await;
-    world.deploy([App::deployment("web", 2).apart_by("kubernetes.io/hostname")]).await;
+    // Several, since one could win its race by chance.
+    let apps = Vec::from_iter(
+        (0..8).map(|index| App::deployment(&format!("app-{index}"), 2).apart_by("kubernetes.io/hostname")),
+    );
+    world.deploy(apps.clone()).await;
     let _agents = world.agents(&[unhurried.clone(), reclaimed.clone()], &[]).await;
+    let is_detached = |machine: &Machine| world.pods_on(machine, "").iter().all(|pod| pod.released.is_some());
     world.request_drain(&unhurried).await;
-    released(&world, "web").await;
+    until("the first node's pods are detached", async || is_detached(&unhurried)).await;
     world.aws.account().interrupt(&reclaimed.id, 120);
-    world.waits_for(&reclaimed, "no replacement yet").await;
+    until("the second's are", async || is_detached(&reclaimed)).await;
 
     world.machine("room-for-one").await;
-    world.drained(&reclaimed).await;
-    assert!(world.pods_on(&reclaimed, "web")[0].evicted && world.pods_on(&unhurried, "web")[0].is_serving());
-    assert_eq!(world.extremes("web").fewest_ready, 2);
+    world.emptied(&reclaimed, "").await;
+    assert!(world.pods_on(&unhurried, "").iter().all(|pod| pod.is_serving()));
+    assert!(apps.iter().all(|app| world.extremes(&app.name).fewest_ready == 2));
 }
 
 #[tokio::test]
@@ -93,6 +98,9 @@ async fn advice_for_a_whole_pool_drains_only_some_of_it() {
         cordoned += usize::from(world.is_cordoned(machine).await);
     }
     assert_eq!(cordoned, 2);
+    for machine in &machines {
+        world.waits_for(machine, if world.is_cordoned(machine).await { "Drained" } else { "--max-rebalancing" }).await;
+    }
 }
 
 #[tokio::test]

@@ -22,11 +22,14 @@ pub struct Counts<'a> {
 impl<'a> Counts<'a> {
     /// For the node of `own`, whose drain has that deadline.
     pub fn new(inputs: Inputs<'_>, replicas: &Replicas<'a>, own: &Pod, deadline: Option<Time>) -> Self {
-        // A detached pod with an earlier deadline has first claim to a replacement, so it is not counted on.
+        // Another node's detached pod is not counted on if it has an earlier deadline, and so first claim to a replacement.
+        // Nor if it was detached before the workload grew, since it will go without waiting for as many pods as ours does.
+        let needed = own.detachment.as_ref().map_or(0, |ours| ours.available_before.min(replicas.workload.replicas));
         let goes_first = |pod: &Pod| {
-            let theirs =
-                pod.detachment.as_ref().filter(|_| pod.detached && pod.node != own.node).and_then(|it| it.deadline);
-            theirs.is_some_and(|theirs| deadline.is_none_or(|ours| theirs < ours))
+            pod.detachment.as_ref().filter(|_| pod.detached && pod.node != own.node).is_some_and(|theirs| {
+                theirs.available_before < needed
+                    || theirs.deadline.is_some_and(|theirs| deadline.is_none_or(|ours| theirs < ours))
+            })
         };
         let staying = replicas
             .available()

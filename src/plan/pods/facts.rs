@@ -6,16 +6,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::in_the_way::{self, Surroundings};
-use super::last_moment::{cut_grace, last_moment, stop_by};
+use super::last_moment::{last_moment, stop_by};
+use super::leaving_pod::{Keeps, LeavingPod, Phase};
 use super::method::{MoveBy, read_exclusive_volume};
 use super::quota::Quotas;
 use super::replicas::Replicas;
 use super::staying::{Order, reason_to_stay, tolerates_cordon};
 use super::workload;
 use crate::model::time::{Time, seconds};
-use crate::model::{
-    Budget, Drain, Kind, Node, Pod, PodChange, Query, Saved, WaitPolicy, Workload, WorkloadKind, names,
-};
+use crate::model::{Budget, Drain, Kind, Node, Pod, Query, Saved, WaitPolicy, names};
 use crate::plan::fact::{Fact, Unknown};
 use crate::plan::inputs::Inputs;
 use crate::plan::node::NodeFacts;
@@ -51,47 +50,6 @@ pub struct PodFacts<'a> {
     pub has_failing_call: bool,
 }
 
-/// Where a pod stands. Only one that is in traffic or out of traffic goes through the steps.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    /// lastcall has not taken it out of any route. It may be detached, or marked as leaving.
-    InTraffic,
-    /// It is out of a route, or a call that may take it out is under way.
-    OutOfTraffic,
-    /// A write to it is in flight, or has yet to show in the watch.
-    Changing,
-    /// Its last moment has come.
-    Overdue,
-    Stopping,
-    /// It has outlived its grace period, and is no longer waited for.
-    Stuck,
-}
-
-pub struct LeavingPod<'a> {
-    /// As the watch of the node's pods shows it.
-    pub pod: &'a Pod,
-    /// As its workload's watch shows it, where that is used. `None` until that watch has caught up with our writes.
-    latest: Option<&'a Pod>,
-    pub phase: Phase,
-    pub order: Order,
-    pub last_moment: Option<Time>,
-    /// When plain eviction has to begin, for its workload's pods to go one by one. Only where that may be needed.
-    pub evict_from: Option<Time>,
-    /// When it has to have stopped, for its volume to detach in time.
-    pub stop_by: Option<Time>,
-    /// The annotation that lets it finish, and until when, while it still does.
-    pub may_finish: Option<(&'static str, Option<Time>)>,
-    pub budgets: Vec<&'a Budget>,
-    pub quotas: Quotas<'a>,
-    pub backend: Backend<'a>,
-    pub move_by: Fact<MoveBy>,
-    pub workload: Option<Rc<Replicas<'a>>>,
-    keeps: Keeps,
-    /// The calls that its move needs have failed for so long that it is evicted without them.
-    pub has_given_up_on_calls: bool,
-    pub has_failed_patch: bool,
-}
-
 impl<'a> PodFacts<'a> {
     pub fn stuck(&self) -> impl Iterator<Item = &'a Pod> {
         self.leaving.iter().filter(|leaving| leaving.phase == Phase::Stuck).map(|leaving| leaving.pod)
@@ -100,107 +58,6 @@ impl<'a> PodFacts<'a> {
     /// The pods that the drain waits for.
     pub fn awaited(&self) -> impl Iterator<Item = &LeavingPod<'a>> {
         self.leaving.iter().filter(|leaving| leaving.phase != Phase::Stuck)
-    }
-}
-
-impl<'a> LeavingPod<'a> {
-    /// The view of the pod that its workload's counts are based on.
-    pub fn latest(&self) -> &'a Pod {
-        self.latest.unwrap_or(self.pod)
-    }
-
-    /// Its routes, with that view of the pod.
-    pub fn latest_backend(&self) -> Backend<'a> {
-        Backend { pod: self.latest(), ..self.backend.clone() }
-    }
-
-    pub fn is_seen_by_workload_watch(&self) -> bool {
-        self.latest.is_some()
-    }
-
-    /// The workload whose replicas protect it.
-    pub fn replicas(&self) -> Option<&Replicas<'a>> {
-        self.workload.as_deref().filter(|replicas| !self.has_given_up_on_calls || replicas.running.is_ok())
-    }
-
-    /// The same, if its replacement starts first.
-    pub fn evacuated_from(&self) -> Option<&Replicas<'a>> {
-        self.replicas().filter(|_| self.is_for_evacuation() && !self.has_given_up_on_calls)
-    }
-
-    pub fn is_for_evacuation(&self) -> bool {
-        self.move_by == Ok(MoveBy::Evacuation)
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.latest().ready_since.is_some()
-    }
-
-    /// What is not known about it or its workload.
-    pub fn unknown(&self) -> Option<&Unknown> {
-        self.move_by.as_ref().err().or_else(|| self.workload.as_ref()?.running.as_ref().err())
-    }
-
-    fn has_failing_call(&self) -> bool {
-        self.has_failed_patch || self.unknown().is_some_and(|unknown| !unknown.is_pending())
-    }
-
-    /// A pod that asks to finish still gets its replacement before its last moment.
-    pub fn is_replaced_while_finishing(&self, inputs: Inputs<'_>) -> bool {
-        self.may_finish.is_some()
-            && self.is_for_evacuation()
-            && self.last_moment.is_some_and(|last| inputs.reached(last - inputs.policy.surge_timeout))
-    }
-
-    pub fn eviction(&self, now: Time) -> PodChange {
-        let budget = self.budgets.first().map(|budget| budget.version);
-        PodChange::Evict { evacuated: self.pod.detached, budget, grace: cut_grace(self.pod, self.stop_by, now) }
-    }
-
-    /// The minimum available, which a PodDisruptionBudget replaces. It always lets one pod go.
-    pub fn minimum(&self, inputs: Inputs<'_>) -> u32 {
-        let Some(Replicas { workload, .. }) = self.replicas() else { return 0 };
-        let asked = self.latest().annotations.min_available.unwrap_or(inputs.policy.min_available);
-        let minimum = if self.budgets.is_empty() { asked.of(workload.replicas) } else { 0 };
-        match self.keeps {
-            Keeps::Nothing => 0,
-            Keeps::Minimum => minimum,
-            Keeps::AsItsRolloutWould => minimum.max(workload.replicas.saturating_sub(workload.may_be_unavailable())),
-        }
-        .min(workload.replicas.saturating_sub(1))
-    }
-
-    /// How many other pods of its workload must be available for it to go.
-    pub fn others_needed(&self, inputs: Inputs<'_>) -> u32 {
-        let Some(Replicas { workload, .. }) = self.replicas().filter(|_| self.is_ready()) else { return 0 };
-        match &self.latest().detachment {
-            Some(detachment) if self.evacuated_from().is_some() => detachment.available_before.min(workload.replicas),
-            _ if self.keeps == Keeps::Nothing => 0,
-            // A budget does not know whether the others are healthy in their target group.
-            _ => self.minimum(inputs).max(u32::from(!self.backend.target_groups.is_empty() && workload.replicas > 1)),
-        }
-    }
-}
-
-/// What a workload keeps available while its pods are evicted.
-#[derive(Clone, Copy, PartialEq)]
-enum Keeps {
-    Minimum,
-    /// Its replacement never got ready, and no deadline presses.
-    AsItsRolloutWould,
-    /// Its controller creates no successors.
-    Nothing,
-}
-
-impl Keeps {
-    fn of(drain: &Drain, workload: &Workload) -> Self {
-        if workload.kind == WorkloadKind::Other && drain.fallen_back.contains(&workload.uid) {
-            Self::Nothing
-        } else if drain.deadline.is_none() && drain.never_ready.contains(&workload.uid) {
-            Self::AsItsRolloutWould
-        } else {
-            Self::Minimum
-        }
     }
 }
 
@@ -263,7 +120,7 @@ fn derive_pod<'a>(
     leaving.may_finish = may_finish(inputs, drain, pod);
     leaving.move_by = read_protections(reader, node, situation, workloads, &mut leaving);
     if leaving.has_failing_call() || !leaving.quotas.is_empty() {
-        leaving.evict_from = last_moment.map(|last| last - time_to_evict_in_turn(node, pod));
+        leaving.evict_from = last_moment.map(|last| last - time_to_evict_in_turn(inputs, node, pod));
     }
     // A call that keeps being refused is like a replacement that never comes.
     let since = drain.failing_since.unwrap_or(inputs.now);
@@ -317,7 +174,8 @@ fn read_protections<'a>(
     };
     leaving.quotas = if pod.detached { quotas.unwrap_or_default() } else { quotas? };
     // Going back into traffic would cost more than a change of mind could gain.
-    if leaving.phase == Phase::OutOfTraffic && pod.detachment.is_none() && !pod.placement.rules.is_empty() {
+    let may_be_in_the_way = !pod.placement.rules.is_empty() || !leaving.quotas.is_empty();
+    if leaving.phase == Phase::OutOfTraffic && pod.detachment.is_none() && may_be_in_the_way {
         return Ok(MoveBy::Eviction("it is already out of traffic".to_owned()));
     }
     let around =
@@ -326,10 +184,10 @@ fn read_protections<'a>(
 }
 
 /// Twice what it should take to evict the workload's pods on this node one by one, each after the last one's successor.
-fn time_to_evict_in_turn(node: &NodeFacts<'_>, pod: &Pod) -> Duration {
+fn time_to_evict_in_turn(inputs: Inputs<'_>, node: &NodeFacts<'_>, pod: &Pod) -> Duration {
     let family = pod.family();
     let count = node.pods.iter().filter(|other| other.is_running() && other.family() == family).count() as u32;
-    (pod.start_up() + EVICTION_TIME).saturating_mul(2 * count)
+    (pod.start_up(inputs.policy) + EVICTION_TIME).saturating_mul(2 * count)
 }
 
 fn phase(inputs: Inputs<'_>, node: &NodeFacts<'_>, saved: &Saved, pod: &Pod, last_moment: Option<Time>) -> Phase {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::facts::LeavingPod;
 use super::last_moment::{cut_grace, overruns};
+use super::leaving_pod::LeavingPod;
 use super::replicas::Replicas;
 use crate::model::time::seconds;
 use crate::model::{Action, CallKey, PodChange};

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::nodes;
 use super::quota::Quotas;
 use super::replicas::Replicas;
-use super::topology::{self, Effect};
+use super::topology::{Domains, Effect};
 use crate::model::time::seconds;
 use crate::model::{Budget, Drain, Filter, Kind, Pod, Query, TopologyRule, names};
-use crate::plan::fact::{Fact, Unknown, Watched};
+use crate::plan::fact::{Fact, Watched};
 use crate::plan::planner::Reader;
 
 /// A large cluster's listing may be slow. After this the pod is detached, and the scheduler's answer shows the rest.
@@ -37,7 +37,7 @@ pub fn read<'a>(reader: &mut Reader<'a>, pod: &Pod, around: &Surroundings<'_, 'a
         let by_quota = is_refused.filter(|_| reader.inputs.reached(detachment.at + REFUSAL_WAIT)).cloned();
         return Ok(by_quota.or_else(|| read_unschedulable(reader, pod, around)));
     }
-    if let Some(quota) = quotas.full_for(pod, std::iter::empty()) {
+    if let Some(quota) = quotas.read_full_for(reader, pod, around.own_pods)? {
         return Ok(Some(format!("ResourceQuota {} has no room for a second pod", quota.name)));
     }
     let gives_up = around.drain.started.max(reader.inputs.picture.since) + NODES_WAIT;
@@ -48,6 +48,23 @@ pub fn read<'a>(reader: &mut Reader<'a>, pod: &Pod, around: &Surroundings<'_, 'a
     }
 }
 
+fn read_domains<'r, 'a: 'r>(
+    reader: &mut Reader<'a>,
+    pod: &Pod,
+    rule: &'r TopologyRule,
+    around: &Surroundings<'_, 'a>,
+) -> Fact<Option<Domains<'r>>> {
+    // A workload's only pod is worth more than its place.
+    if rule.spread.is_some() && around.replicas.workload.replicas == 1 {
+        return Ok(None);
+    }
+    let query = Query::new(Kind::Pod, &pod.id.namespace, Filter::Labelled(rule.selector.without(&names::HASH_LABELS)));
+    let counted = reader.watch::<Pod>(query, "the pods that its rules count").current();
+    let (nodes, mut counted) = (nodes::read(reader, around.own_pods.iter())?, counted?);
+    counted.retain(|other| rule.selector.matches(&other.labels) && !reader.inputs.is_stopping(other));
+    Ok(Domains::of(rule, pod, &counted, nodes))
+}
+
 fn read_rule<'a>(
     reader: &mut Reader<'a>,
     pod: &Pod,
@@ -55,39 +72,29 @@ fn read_rule<'a>(
     around: &Surroundings<'_, 'a>,
 ) -> Fact<Option<String>> {
     let (replicas, key) = (around.replicas, &rule.key);
-    // A workload's only pod is worth more than its place. And once another detached pod has gone, the counts differ.
-    if rule.spread.is_some() && (replicas.workload.replicas == 1 || replicas.has_other_detached(reader.inputs, pod)) {
-        return Ok(None);
-    }
-    let query = Query::new(Kind::Pod, &pod.id.namespace, Filter::Labelled(rule.selector.without(&names::HASH_LABELS)));
-    let counted = reader.watch::<Pod>(query, "the pods that its rules count").current();
-    let (nodes, mut counted) = (nodes::read(reader, around.own_pods.iter())?, counted?);
-    counted.retain(|other| rule.selector.matches(&other.labels) && !reader.inputs.is_stopping(other));
+    let Some(domains) = read_domains(reader, pod, rule, around)? else { return Ok(None) };
     // No eviction gets past such a budget, and a pod in the wrong place is better than a drain that never ends.
     let is_pinned = around.budgets.iter().any(|budget| budget.is_pinned && budget.allowed == 0) && replicas.is_whole();
-    Ok(match (topology::effect(rule, pod, &counted, replicas.unplaced(), nodes), &rule.spread) {
+    Ok(match (domains.effect(replicas.unplaced()), &rule.spread) {
         (Effect::Blocks, None) => Some(format!("its anti-affinity on {key} leaves no place for a second pod")),
+        // It waits for its place under `maxSurge`, and by then the counts will differ.
+        _ if replicas.has_other_detached(reader.inputs, pod) => None,
         (Effect::Blocks, Some(_)) => Some(format!("its spread over {key} leaves no place for a second pod")),
         (Effect::Misplaces, _) if !is_pinned => Some(format!("its spread over {key} would misplace a second pod")),
         (Effect::Misplaces | Effect::None, _) => None,
     })
 }
 
-/// The scheduler's reason, if it names one of the pod's rules and the pod's own domain has another node.
+/// The scheduler's reason, if it names a rule that would let the replacement in once the pod has gone.
 fn read_unschedulable<'a>(reader: &mut Reader<'a>, pod: &Pod, around: &Surroundings<'_, 'a>) -> Option<String> {
-    let replicas = around.replicas;
-    let why = replicas.pods().filter(|other| other.node.is_none()).find_map(|other| other.trouble.as_ref())?;
-    let is_named = |rule: &&TopologyRule| match &rule.spread {
-        Some(spread) => why.contains("topology spread") && !spread.honors_taints && replicas.workload.replicas > 1,
+    let why = around.replicas.pods().filter(|other| other.node.is_none()).find_map(|other| other.trouble.as_ref())?;
+    let mut named = pod.placement.rules.iter().filter(|rule| match &rule.spread {
+        Some(spread) => spread.max_skew.is_some() && why.contains("topology spread"),
         None => why.contains("anti-affinity"),
-    };
-    let rule = pod.placement.rules.iter().find(is_named)?;
-    let has_other_node = match nodes::read(reader, around.own_pods.iter()) {
-        Ok(all) => {
-            let own = nodes::group_of(all, pod).and_then(|group| topology::domain(rule, group));
-            nodes::open_to(all, pod).any(|group| topology::domain(rule, group) == own)
-        }
-        Err(unknown) => matches!(unknown, Unknown::Failed { .. }),
-    };
-    has_other_node.then(|| why.clone())
+    });
+    let is_in_the_way = named.any(|rule| match read_domains(reader, pod, rule, around) {
+        Ok(domains) => domains.is_some_and(|domains| domains.would_open_up()),
+        Err(unknown) => !unknown.is_pending(),
+    });
+    is_in_the_way.then(|| why.clone())
 }

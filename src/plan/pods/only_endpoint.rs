@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::facts::{LeavingPod, PodFacts};
+use super::facts::PodFacts;
+use super::leaving_pod::LeavingPod;
 use super::replicas::Replicas;
+use super::steps::await_other_node;
 use crate::model::time::seconds;
 use crate::model::{Drain, Pod};
 use crate::plan::fact::Unknown;
@@ -39,6 +41,9 @@ pub fn await_other_endpoints(
             (Ok(_), Some(replicas)) if leaving.backend.is_reached_through_node() && leaving.is_for_evacuation() => {
                 await_other_endpoint(planner, leaving, replicas, drain).err()
             }
+            _ if leaving.backend.is_reached_through_node() => {
+                await_other_node(&mut planner.reader, facts, leaving, drain).err()
+            }
             _ => None,
         };
         let is_in_time = leaving.last_moment.is_none_or(|last| !inputs.reached(last));
@@ -63,10 +68,6 @@ fn await_other_endpoint(
     if leaving.may_finish.is_some() && !leaving.is_replaced_while_finishing(inputs) {
         return Ok(());
     }
-    // Its own detachment has to show first. Of several nodes that drain together, the last then sees all the others.
-    let Some(detachment) = replicas.find(pod).and_then(|seen| seen.detachment.as_ref()) else {
-        return Err(Wait::new(WaitKind::Reading, format!("detaching pod {}", pod.id)));
-    };
     let mut elsewhere: Vec<&Pod> =
         replicas.available().filter(|other| other.node != pod.node && !other.detached).collect();
     elsewhere.sort_by_key(|other| std::cmp::Reverse(other.created));
@@ -89,9 +90,12 @@ fn await_other_endpoint(
         || elsewhere.iter().any(has_had_time)
         || !staying.is_empty()
             && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &staying);
-    if is_covered || inputs.reached(detachment.at + inputs.policy.surge_timeout) {
-        return Ok(());
+    let detached = replicas.find(pod).and_then(|seen| Some(seen.detachment.as_ref()?.at));
+    let began = detached.or(drain.closed.filter(|_| !leaving.has_failed_patch));
+    if !is_covered && began.is_some_and(|began| !inputs.reached(began + inputs.policy.surge_timeout)) {
+        let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
+        return Err(Wait::new(WaitKind::Replacement, why));
     }
-    let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
-    Err(Wait::new(WaitKind::Replacement, why))
+    // Its own detachment has to show first. Of several nodes that drain together, the last then sees all the others.
+    detached.map(drop).ok_or_else(|| Wait::new(WaitKind::Reading, format!("detaching pod {}", pod.id)))
 }

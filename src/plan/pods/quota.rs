@@ -1,11 +1,16 @@
 //! Whether a namespace's ResourceQuotas have room for a pod's replacement beside it.
 
-use crate::model::time::Time;
+use std::time::Duration;
+
+use crate::model::time::{Time, seconds};
 use crate::model::{Action, Outcome, Pod, Quota};
-use crate::plan::fact::{Fact, Unknown};
+use crate::plan::fact::{Fact, Unknown, Watched};
 use crate::plan::planner::Reader;
 
-/// The quotas as they were at `read`. They are read once a drain; a refused replacement shows any later change.
+const POLL: Duration = seconds(10);
+const WHAT: &str = "ResourceQuotas";
+
+/// The quotas as they were at `read`. They are read again only while one is full; a refused replacement shows any other change.
 #[derive(Clone, Copy, Default)]
 pub struct Quotas<'a> {
     quotas: &'a [Quota],
@@ -15,7 +20,7 @@ pub struct Quotas<'a> {
 impl<'a> Quotas<'a> {
     /// Quotas that cannot be read are taken to have room.
     pub fn read(reader: &mut Reader<'a>, namespace: &str) -> Fact<Self> {
-        match reader.read(Action::ListQuotas(namespace.to_owned()), Time::default(), "ResourceQuotas") {
+        match reader.read(Action::ListQuotas(namespace.to_owned()), Time::default(), WHAT) {
             Ok(answer) => match &answer.outcome {
                 Outcome::Quotas(quotas) => Ok(Self { quotas, read: answer.asked }),
                 _ => Ok(Self::default()),
@@ -27,6 +32,26 @@ impl<'a> Quotas<'a> {
 
     pub fn is_empty(self) -> bool {
         self.quotas.is_empty()
+    }
+
+    /// The quota that has no room for the pod's replacement, and will get none from a move that this node has under way.
+    pub fn read_full_for(
+        self,
+        reader: &mut Reader<'_>,
+        pod: &Pod,
+        own_pods: &Watched<'_, Pod>,
+    ) -> Fact<Option<&'a Quota>> {
+        let namespace = &pod.id.namespace;
+        let is_moving = || own_pods.iter().any(|other| other.detached && other.id.namespace == *namespace);
+        let Some(full) = self.full_for(pod, std::iter::empty()).filter(|_| !is_moving()) else { return Ok(None) };
+        let list = Action::ListQuotas(namespace.clone());
+        if let Some(stopped) = reader.inputs.last_stop_in(namespace)
+            && let Err(pending @ Unknown::Pending { .. }) = reader.read(list.clone(), stopped, WHAT)
+        {
+            return Err(pending);
+        }
+        reader.poll(POLL, list);
+        Ok(Some(full))
     }
 
     /// The quota that has no room for the pod's replacement, beside those of `others`.

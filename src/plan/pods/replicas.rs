@@ -102,6 +102,11 @@ impl<'a> Replicas<'a> {
             .saturating_sub(self.pods().filter(|pod| !pod.detached && pod.node.is_some()).count() as u32)
     }
 
+    /// Whether another node's drain may have to count its pods too.
+    pub fn is_on_other_nodes(&self, own: &Pod) -> bool {
+        self.pods().any(|pod| pod.node.is_some() && pod.node != own.node)
+    }
+
     pub fn is_whole(&self) -> bool {
         self.available_count() >= self.workload.replicas
     }
@@ -159,7 +164,7 @@ impl<'a> Replicas<'a> {
 
     /// How long a new pod is likely to take to be available, going by how long `pod` took.
     pub fn start_up(&self, inputs: Inputs<'_>, pod: &Pod) -> Duration {
-        pod.start_up().min(inputs.policy.surge_timeout) + self.workload.min_ready
+        pod.start_up(inputs.policy) + self.workload.min_ready
     }
 }
 

@@ -2,8 +2,9 @@
 
 use super::allowances::Allowances;
 use super::counts::Counts;
-use super::facts::{LeavingPod, PodFacts};
+use super::facts::PodFacts;
 use super::forecast::PodForecast;
+use super::leaving_pod::LeavingPod;
 use crate::model::{Drain, PodChange};
 use crate::plan::inputs::Inputs;
 use crate::plan::planner::Planner;

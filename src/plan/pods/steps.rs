@@ -22,6 +22,7 @@ use super::step::Step;
 use crate::plan::routes::Scope;
 
 pub use await_budget::refusal_by;
+pub use await_other_node::await_other_node;
 pub use signal_operator::denial;
 
 pub const STEPS: &[&dyn Step] = &[

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::allowances::allowances;
 use super::counts::Counts;
-use super::facts::{LeavingPod, Phase, PodFacts};
+use super::facts::PodFacts;
 use super::force;
 use super::forecast::{Method, PodForecast};
+use super::leaving_pod::{LeavingPod, Phase};
 use super::method::MoveBy;
 use super::replicas::Replicas;
 use super::step::{Context, Halt, Step, Subject};

@@ -37,6 +37,7 @@ fn a_pod_is_evicted_first_only_where_its_rule_would_block_or_misplace_its_replac
         ("one a zone", |f| placed(f, &[NODE, "b"], None), "Evict"),
         ("and its zone has no other node", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&[], &["b"]]); }, "Evict"),
         ("a third zone is free", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&["a"], &["b"], &["c"]]); }, "Evacuate"),
+        ("every zone is taken, and cordoned", |f| { placed(f, &[NODE, "b"], None); f.node_groups.iter_mut().for_each(|it| it.is_schedulable = false); }, "Evict"),
         ("no node at all has room", |f| { placed(f, &[NODE], None); zones(f, &[]); }, "Evacuate"),
         ("the Nodes cannot be read", |f| { placed(f, &[NODE, "b"], None); f.failing.push("list_nodes"); }, "Evacuate"),
         ("spread 1 and 1", |f| placed(f, &[NODE, "b"], skew(Some(1))), "Evict"),
@@ -47,6 +48,23 @@ fn a_pod_is_evicted_first_only_where_its_rule_would_block_or_misplace_its_replac
         ("the only pod", |f| placed(f, &[NODE], skew(Some(1))), "Evacuate"),
         ("its zone has no other node", |f| { placed(f, &[NODE, "b"], skew(Some(1))); zones(f, &[&[], &["b"]]); }, "Evacuate"),
         ("a budget pins it", |f| { placed(f, &[NODE, "b"], skew(Some(1))); f.budget(0); f.budgets[0].is_pinned = true; }, "Evacuate"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_unschedulable_replacement_ends_an_evacuation_only_if_the_eviction_would_help() {
+    fn refused(facts: &mut Facts, why: &str) {
+        facts.detach();
+        let replacement = facts.add_pod("none");
+        (replacement.node, replacement.ready_since, replacement.trouble) = (None, None, Some(why.into()));
+    }
+    check(Facts::draining, next, &[
+        ("by anti-affinity", |f| { placed(f, &[NODE, "b"], None); refused(f, "anti-affinity"); }, "Reattach"),
+        ("for room", |f| { placed(f, &[NODE, "b"], None); refused(f, "Insufficient cpu"); }, "wait: NoReplacement"),
+        ("by a spread that closes its own zone", |f| { placed(f, &[NODE, "a", "b"], skew(Some(1))); refused(f, "topology spread"); }, "Reattach"),
+        ("its own zone is allowed, and full", |f| { placed(f, &[NODE, "b", "b"], skew(Some(1))); refused(f, "topology spread"); }, "wait: NoReplacement"),
+        ("it is the only pod", |f| { placed(f, &[NODE], skew(Some(1))); refused(f, "topology spread"); }, "wait: NoReplacement"),
     ]);
 }
 
@@ -66,6 +84,7 @@ fn a_full_quota_means_eviction_and_a_pod_gets_its_label_back_first() {
     check(Facts::deployment, next, &[
         ("room for one", |f| quota(f, 1), "Detach"),
         ("full", |f| quota(f, 0), "Evict"),
+        ("full, and it is a load balancer's only endpoint", |f| { quota(f, 0); f.pod().host_ports = vec![80]; f.target("nodes", INSTANCE, Health::Serving); }, "Evict"),
         ("full for another priority class", |f| { quota(f, 0); f.quotas[0].scopes = Selector::equal([("PriorityClass".into(), "high".into())]); }, "Detach"),
         ("just refused", |f| refused(f, "exceeded quota"), "wait: NoReplacement"),
         ("still refused", |f| { refused(f, "exceeded quota"); f.elapsed = 3; }, "Reattach"),
@@ -75,6 +94,7 @@ fn a_full_quota_means_eviction_and_a_pod_gets_its_label_back_first() {
     ]);
     check(Facts::draining, |plan| next_for(plan, "web-1"), &[
         ("room for both", |f| { f.workload(WorkloadKind::Deployment, &[NODE; 2]); f.spot(); quota(f, 2); }, "Detach"),
+        ("full of the other's replacement", |f| { f.workload(WorkloadKind::Deployment, &[NODE; 2]); f.detach(); f.pod().detachment.as_mut().unwrap().at = at(-9); f.add_pod("other").ready_since = None; quota(f, 0); }, "wait: Turn"),
         ("room for the other only", |f| { f.workload(WorkloadKind::Deployment, &[NODE; 2]); f.spot(); quota(f, 1); }, "wait: Turn"),
     ]);
 }
@@ -149,5 +169,31 @@ fn a_grace_period_is_cut_only_for_a_volume_that_would_not_detach_in_time() {
         ("there is no time in any case", |f| f.deadline(0), Some(3600)),
         ("it was stopping already", |f| { f.spot(); (f.pod().terminating, f.elapsed) = (Some(at(3000)), 84); }, None),
         ("and its time is up", |f| { f.spot(); (f.pod().terminating, f.elapsed) = (Some(at(3000)), 85); }, Some(1)),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_waits_for_as_many_others_as_its_workload_has_now() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.workload(WorkloadKind::Deployment, &[NODE, "other"]);
+        facts.detach_pod(1);
+        facts.spot();
+        facts
+    };
+    fn grow(facts: &mut Facts, replicas: u32, new_pods: usize) {
+        facts.workloads[0].replicas = replicas;
+        (0..new_pods).for_each(|_| _ = facts.add_pod("third"));
+    }
+    let needed = |plan: &Plan| plan.actions.iter().find_map(|action| match action {
+        Action::ChangePod(_, PodChange::Detach(detachment)) => Some(detachment.available_before),
+        _ => None,
+    });
+    check(base, needed, &[
+        ("the other is not replaced yet", |_| {}, Some(2)),
+        ("it is, which makes no extra replica", |f| grow(f, 3, 1), Some(2)),
+        ("the workload has grown", |f| grow(f, 8, 7), Some(8)),
+        ("it has shrunk", |f| grow(f, 1, 0), Some(1)),
     ]);
 }

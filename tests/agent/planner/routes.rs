@@ -169,6 +169,19 @@ fn the_node_stays_in_its_load_balancers_while_it_has_the_only_endpoint() {
         ("for a minute", |f| { set_health(f, 1, Health::Unready); f.elapsed = 60; }, "Deregister i-0"),
         ("it is leaving too", |f| f.other_nodes[0].cordoned = true, ""),
         ("the replacement is not ready", |f| f.pods[1].ready_since = None, ""),
+        ("it has long waited to be detached", |f| { f.workload(WorkloadKind::Deployment, &[NODE]); f.elapsed = 60; }, ""),
         ("until the surge timeout", |f| (f.pods[1].ready_since, f.elapsed) = (None, 300), "Deregister i-0"),
     ]);
+}
+
+#[test]
+fn advice_leaves_the_node_in_its_load_balancers_while_its_only_pod_has_nowhere_to_go() {
+    let mut facts = through_node();
+    facts.workload(WorkloadKind::StatefulSet, &[NODE]);
+    (facts.pod().host_ports, facts.node.drain_requested, facts.policy.on_rebalance) =
+        (vec![80], false, OnRebalance::Drain);
+    facts.hear(Notice::new(Cause::Rebalance, Source::Imds, at(0)));
+    assert_eq!(next_and_calls(&facts.plan()), "wait: NoReplacement");
+    facts.node_groups.push(NodeGroup { is_schedulable: true, names: ["other".into()].into(), ..NodeGroup::default() });
+    assert_eq!(next_and_calls(&facts.plan()), "wait: Turn; Deregister i-0");
 }

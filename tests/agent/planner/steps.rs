@@ -132,6 +132,12 @@ fn a_detached_pod_waits_for_its_replacement() {
         let replacement = &mut facts.pods[1];
         (replacement.node, replacement.ready_since, replacement.trouble) = (None, None, Some("Unschedulable".into()));
     }
+    fn rival(facts: &mut Facts, deadline: Option<i64>) {
+        facts.workloads[0].replicas = 2;
+        facts.add_pod("third");
+        [0, 2].into_iter().for_each(|index| facts.detach_pod(index));
+        facts.pods[2].detachment.as_mut().unwrap().deadline = deadline.map(at);
+    }
     fn withdraw(facts: &mut Facts) {
         facts.node.drain_requested = false;
         facts.stored().drain = Some(Drain { started: at(-10), ..Drain::default() });
@@ -144,6 +150,9 @@ fn a_detached_pod_waits_for_its_replacement() {
         ("it is marked by its own node", |f| f.pods[1].mark = Some(at(45)), "wait: Replacement"),
         ("that mark has expired", |f| f.pods[1].mark = Some(at(0)), "Mark"),
         ("it is another workload's", |f| f.pods[1].controller = None, "wait: Replacement"),
+        ("another node's pod has the same claim to it", |f| rival(f, None), "Mark"),
+        ("that pod has a deadline, and ours has none", |f| rival(f, Some(120)), "wait: Replacement"),
+        ("that pod was detached before the workload grew", |f| { rival(f, None); f.pods[2].detachment.as_mut().unwrap().available_before = 1; }, "wait: Replacement"),
         ("no room", unschedulable, "wait: NoReplacement"),
         ("for long, with no deadline", |f| { unschedulable(f); f.elapsed = 900; }, "wait: NoReplacement"),
         ("for long, with a deadline", |f| { unschedulable(f); f.deadline(3600); f.elapsed = 300; }, "Reattach"),

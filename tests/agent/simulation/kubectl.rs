@@ -88,10 +88,11 @@ pub fn compare(world: &World, hurried: &BTreeSet<usize>) -> Result<(), Breach> {
     });
     let skew = |zones: &[u32]| zones.iter().max().unwrap() - zones.iter().min().unwrap();
     for (app, spec) in scenario.apps.iter().enumerate().filter(|(app, _)| !hurried.contains(app)) {
-        // Where drains begin at different times, either drainer may be the luckier in how they overlap.
+        // Where drains begin at different times, or the app shrinks, either drainer may be luckier in its timing.
+        let is_luck = starts.len() > 1 || spec.scaling.is_some_and(|(_, replicas)| replicas < spec.replicas);
         let (fewest, least) = (ours.fewest_ready[app], theirs.fewest_ready[app]);
         require!(
-            starts.len() > 1 || fewest >= least,
+            is_luck || fewest >= least,
             NeverWorse,
             "app {app} fell to {fewest}, and under kubectl drain to {least}"
         );

@@ -110,6 +110,14 @@ fn lead(world: &World, pod: &Running) -> Option<u64> {
     }
 }
 
+/// Such an eviction is a signal to an operator, or has lost the budget's one disruption to a pod that is evicted first.
+fn is_pinned_and_refused(world: &World, pod: &Running) -> bool {
+    let spec = &world.cluster.apps[pod.app];
+    spec.max_unavailable == Some(0)
+        && world.cluster.allowed(pod.app) == 0
+        && (spec.kind == AppKind::StatefulSet || !spec.can_overlap())
+}
+
 fn is_withdrawn(world: &World, node: usize) -> bool {
     world.scenario.notices.iter().any(|(of, at, warning)| {
         *of == node && matches!(warning, Warning::Request { withdrawn_after } if at + withdrawn_after <= world.now)
@@ -178,11 +186,7 @@ impl Judge {
                         };
                         self.had.insert(id.uid.clone(), world.cluster.pods.iter().filter(is_known).count() as u32);
                     }
-                    // It is refused, and is only a signal to an operator.
-                    PodChange::Evict { .. }
-                        if world.cluster.apps[pod.app].kind == AppKind::StatefulSet
-                            && world.cluster.allowed(pod.app) == 0
-                            && world.cluster.apps[pod.app].max_unavailable == Some(0) => {}
+                    PodChange::Evict { .. } if is_pinned_and_refused(world, pod) => {}
                     PodChange::Evict { .. } if pod.facts.ready_since.is_some() => self.permit_eviction(world, pod)?,
                     _ => {}
                 }
@@ -258,9 +262,19 @@ impl Judge {
             }
             _ => None,
         });
-        let is_news = pod.facts.ready_since > Some(time(stalls.fold(now, u64::min).saturating_sub(WATCH_LAG)));
+        let known_until = stalls.fold(now, u64::min).saturating_sub(WATCH_LAG);
+        let is_news = pod.facts.ready_since > Some(time(known_until));
+        // With its replacement blocked and no replica elsewhere, the delay would only prolong the outage.
+        let may_have_been_known = |other: &Running| {
+            other.app == pod.app
+                && other.node != pod.node
+                && other.facts.is_running()
+                && !other.facts.detached
+                && other.facts.ready_since.is_some_and(|since| since <= time(known_until))
+        };
+        let is_alone = !spec.can_overlap() && !world.cluster.pods.iter().any(may_have_been_known);
         require!(
-            !spec.takes_traffic() || is_drained || is_withdrawn || is_news,
+            !spec.takes_traffic() || is_alone || is_drained || is_withdrawn || is_news,
             NeverEarly,
             "{id} still took traffic at {now}"
         );

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::model::Budget;
 use crate::model::time::seconds;
-use crate::plan::pods::facts::{LeavingPod, Phase};
 use crate::plan::pods::forecast::PodForecast;
+use crate::plan::pods::leaving_pod::{LeavingPod, Phase};
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
 use crate::plan::routes::{self, Scope};
 use crate::plan::wait::WaitKind;

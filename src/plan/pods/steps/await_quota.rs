@@ -1,7 +1,7 @@
 //! Where a ResourceQuota has room for only some of the node's replacements at once, the others wait for it.
 
 use super::fall_back;
-use crate::plan::pods::facts::LeavingPod;
+use crate::plan::pods::leaving_pod::LeavingPod;
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
 use crate::plan::wait::WaitKind;
 
@@ -25,8 +25,10 @@ impl Step for AwaitQuota {
         let charged: Vec<_> = subject.all.awaited().filter(is_charged).map(|other| other.pod).collect();
         let Some(quota) = leaving.quotas.full_for(pod, charged.into_iter()) else { return Ok(()) };
         let why = format!("ResourceQuota {} has no room until other pods have moved", quota.name);
+        let has_queue_stalled =
+            inputs.last_stop_in(&pod.id.namespace).is_none_or(|at| inputs.reached(at + inputs.policy.surge_timeout));
         if leaving.evict_from.is_some_and(|from| inputs.reached(from))
-            || fall_back::is_stalled(subject, replicas, context)
+            || has_queue_stalled && fall_back::is_stalled(subject, replicas, context)
         {
             fall_back::now(subject, replicas, context, &format!("has no time to start a replacement first: {why}"));
         }

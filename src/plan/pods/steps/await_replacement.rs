@@ -37,9 +37,8 @@ impl Step for AwaitReplacement {
             None => wait_for_replacement(),
         };
         // Its place under `maxSurge` lapses unless other nodes see that it is still waiting.
-        let is_contended = replicas.pods().any(|other| other.node.is_some() && other.node != pod.node);
         let renewal_due = detachment.renewed.unwrap_or(detachment.at) + PLACE_LIFETIME * 2 / 3;
-        if is_contended
+        if replicas.is_on_other_nodes(pod)
             && pod.mark.is_none()
             && subject.inputs.reached(renewal_due)
             && !fall_back::is_stalled(subject, replicas, context)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::model::time::seconds;
 use crate::model::{Pod, PodChange};
-use crate::plan::pods::facts::Phase;
+use crate::plan::pods::leaving_pod::Phase;
 use crate::plan::pods::replicas::Replicas;
 use crate::plan::pods::step::{Halt, Subject};
 use crate::plan::wait::Wait;

@@ -20,9 +20,7 @@ impl Step for StartReplacement {
             context.planner.report(Some(context.drain), Event::new(Reason::Evacuating, message).about(&pod.id));
             // Other nodes let the earliest deadline go first.
             let deadline = context.drain.deadline;
-            let is_outdated = detachment.deadline != deadline
-                && pod.mark.is_none()
-                && replicas.pods().any(|other| other.node != pod.node);
+            let is_outdated = detachment.deadline != deadline && pod.mark.is_none() && replicas.is_on_other_nodes(pod);
             return if is_outdated {
                 Err(Halt::Change(PodChange::Detach(Box::new(Detachment { deadline, ..*detachment.clone() }))))
             } else {

@@ -2,6 +2,7 @@
 
 mod drains;
 mod scale;
+mod untidy;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -43,6 +44,9 @@ scenarios! {
     "mixed-budgets", Some(10.0) => drains::mixed_budgets,
     "notice-to-hook", Some(20.0) => drains::notice_to_hook,
     "evacuate-110", Some(3.0) => |bench| drains::evacuate(bench, 1, 0),
+    "one-a-zone", Some(1.0) => |bench| untidy::in_the_way(bench, untidy::Obstacle::AntiAffinity),
+    "full-quota", Some(1.0) => |bench| untidy::in_the_way(bench, untidy::Obstacle::Quota),
+    "two-zones", None => untidy::spread,
     "idle", None => scale::idle,
     "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, Shape::TWENTY),
     "fleet-warm", Some(10.0) => |bench| scale::fleet(bench, SURVEYED),
