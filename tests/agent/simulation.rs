@@ -3,6 +3,7 @@
 //! `WORLDS=100000` runs more of them, and `SEED=n` replays one and prints what happens in it.
 //! With both, the worlds are counted from that seed.
 
+mod api_server;
 mod cluster;
 mod kubectl;
 mod promises;

@@ -6,12 +6,8 @@ use std::time::Duration;
 
 use lastcall::model::names;
 use lastcall::model::time::{Time, millis, seconds};
-use lastcall::model::{
-    Amount, Binding, Budget, Endpoints, Filter, Kind, Labels, Node, NodeChange, Object, Outcome, Owner, Pod, PodChange,
-    PodId, Query, Quota, Selector, Service, Usage, VolumeClaim, Workload, WorkloadKind,
-};
+use lastcall::model::{Labels, Node, Owner, Pod, PodId, Quota, Selector, Usage, VolumeClaim};
 
-use super::routes::group_of;
 use super::scenario::{AppKind, AppSpec, Exposure, Readiness, Rule, Scenario};
 use super::scheduler;
 
@@ -28,7 +24,7 @@ pub struct Running {
     pub app: usize,
     pub node: Option<usize>,
     ready_at: Option<u64>,
-    gone_at: Option<u64>,
+    pub gone_at: Option<u64>,
 }
 
 pub struct Machine {
@@ -42,17 +38,17 @@ pub struct Machine {
 pub struct Cluster {
     pub apps: Vec<AppSpec>,
     pub pods: Vec<Running>,
-    lookalikes: Vec<Arc<Pod>>,
+    pub lookalikes: Vec<Arc<Pod>>,
     pub zones: usize,
     /// The last are the spares, one for each zone.
     pub machines: Vec<Machine>,
     pub version: u64,
     /// Each app's budget: the disruptions that it allows, and its version.
-    budgets: Vec<(u32, u64)>,
+    pub budgets: Vec<(u32, u64)>,
     /// Since each app was first whole.
     pub fewest_ready: Vec<u32>,
     /// For each app whose last create was refused: when its controller tries again, and after what pause.
-    backoff: BTreeMap<usize, (u64, u64)>,
+    pub backoff: BTreeMap<usize, (u64, u64)>,
     room: Option<u64>,
     random: fastrand::Rng,
 }
@@ -122,7 +118,7 @@ impl Cluster {
         cluster
     }
 
-    fn edit(&mut self, index: usize) -> &mut Pod {
+    pub fn edit(&mut self, index: usize) -> &mut Pod {
         self.version += 1;
         let pod = Arc::make_mut(&mut self.pods[index].facts);
         pod.version = self.version;
@@ -135,7 +131,7 @@ impl Cluster {
         &mut self.machines[node].facts
     }
 
-    fn controller(&self, app: usize) -> Option<Owner> {
+    pub fn controller(&self, app: usize) -> Option<Owner> {
         match self.apps[app].kind {
             AppKind::Deployment { .. } => {
                 Some(Owner { kind: "ReplicaSet".into(), name: format!("{app}-hash"), ..Owner::default() })
@@ -178,7 +174,7 @@ impl Cluster {
         }
     }
 
-    fn stop(&mut self, index: usize, grace: Option<Duration>, now: u64) {
+    pub fn stop(&mut self, index: usize, grace: Option<Duration>, now: u64) {
         self.wake_controller(self.pods[index].app, self.pods[index].facts.controller.is_some());
         let spec = &self.apps[self.pods[index].app];
         let grace = grace.map_or(spec.grace, |grace| grace.as_millis() as u64);
@@ -187,7 +183,7 @@ impl Cluster {
         self.edit(index).terminating.get_or_insert(time(now + grace));
     }
 
-    fn serving(&self, app: usize) -> impl Iterator<Item = &Pod> {
+    pub fn serving(&self, app: usize) -> impl Iterator<Item = &Pod> {
         let of_app = self.pods.iter().filter(move |pod| pod.app == app).map(|pod| &*pod.facts);
         of_app.filter(|pod| pod.is_running() && pod.ready_since.is_some())
     }
@@ -295,7 +291,7 @@ impl Cluster {
     }
 
     /// A controller in back-off tries again at once when something happens to a pod that it owns, and for no other pod.
-    fn wake_controller(&mut self, app: usize, is_owned: bool) {
+    pub fn wake_controller(&mut self, app: usize, is_owned: bool) {
         self.backoff.get_mut(&app).filter(|_| is_owned).into_iter().for_each(|(retry, _)| *retry = 0);
     }
 
@@ -346,149 +342,6 @@ impl Cluster {
             Some(node) => self.bind(index, node, now + self.apps[app].start),
             None if self.pods[index].facts.trouble.as_deref() == Some(trouble) => {}
             None => self.edit(index).trouble = Some(trouble.into()),
-        }
-    }
-
-    pub fn change_pod(&mut self, index: usize, change: &PodChange, now: u64) -> Outcome {
-        let (app, before) = (self.pods[index].app, self.pods[index].facts.clone());
-        let controller = self.controller(app);
-        match change {
-            PodChange::Evict { .. }
-                if before.is_running()
-                    && !before.pending
-                    && self.apps[app].max_unavailable.is_some()
-                    && self.allowed(app) == 0 =>
-            {
-                return Outcome::Refused;
-            }
-            PodChange::SetDisruptionTarget | PodChange::EndGrace => {
-                if *change == PodChange::EndGrace {
-                    self.pods[index].gone_at = self.pods[index].gone_at.min(Some(now + 1000));
-                }
-                return Outcome::Written(self.edit(index).version);
-            }
-            PodChange::Evict { .. } | PodChange::Delete { .. } => {
-                let grace = match change {
-                    PodChange::Evict { grace, .. } => *grace,
-                    PodChange::Delete { grace } => Some(*grace),
-                    _ => None,
-                };
-                self.stop(index, grace, now);
-                self.edit(index).evicted = matches!(change, PodChange::Evict { .. }).then(|| time(now));
-                return Outcome::Done;
-            }
-            PodChange::Reattach(_) => self.wake_controller(app, true),
-            _ => {}
-        }
-        let pod = self.edit(index);
-        pod.mark = if let PodChange::Mark(expiry) = change { Some(*expiry) } else { None };
-        match change {
-            PodChange::Detach(detachment) => {
-                (pod.detachment, pod.detached, pod.controller) = (Some(detachment.clone()), true, None)
-            }
-            PodChange::Reattach(_) => (pod.detached, pod.controller) = (false, controller),
-            PodChange::ClearDetachment(_) => pod.detachment = None,
-            _ => {}
-        }
-        Outcome::Written(self.version)
-    }
-
-    pub fn change_node(&mut self, index: usize, change: &NodeChange, now: u64) -> Outcome {
-        if change.version != self.machines[index].facts.version {
-            return Outcome::Conflict;
-        }
-        if let Some(cordon) = change.cordon {
-            self.machines[index].cordoned_at = cordon.then_some(now);
-        }
-        let node = self.edit_node(index);
-        node.cordoned = change.cordon.unwrap_or(node.cordoned);
-        node.excluded = change.labels.get(names::EXCLUSION_LABEL).map_or(node.excluded, Option::is_some);
-        node.agent = change.labels.get(names::INSTANCE_LABEL).unwrap_or(&node.agent).clone();
-        if let Some(text) = change.annotations.get(names::SAVED_STATE) {
-            node.saved = text.as_ref().map(|text| serde_json::from_str(text).unwrap());
-        }
-        Outcome::Written(self.version)
-    }
-
-    pub fn answer(&self, query: &Query) -> BTreeMap<String, Object> {
-        let pods = |keep: &dyn Fn(&Pod) -> bool| {
-            self.pods
-                .iter()
-                .filter(|pod| keep(&pod.facts))
-                .map(|pod| (pod.facts.id.uid.clone(), Object::Pod(pod.facts.clone())))
-                .collect()
-        };
-        let one = |object: Object| BTreeMap::from([(String::new(), object)]);
-        match (query.kind, &query.filter) {
-            (Kind::Node, Filter::Named(name)) => {
-                one(self.machines[name.parse::<usize>().unwrap()].facts.clone().into())
-            }
-            (Kind::Pod, Filter::OnNode(node)) => pods(&|pod| pod.node.as_ref() == Some(node)),
-            (Kind::Pod, Filter::Labelled(selector)) => {
-                let mut all: BTreeMap<_, _> = pods(&|pod| selector.matches(&pod.labels));
-                let lookalikes = self.lookalikes.iter().filter(|pod| selector.matches(&pod.labels));
-                all.extend(lookalikes.map(|pod| (pod.id.uid.clone(), Object::Pod(pod.clone()))));
-                all
-            }
-            (Kind::Service, Filter::Selecting(labels)) => {
-                let app: usize = labels["app"].parse().unwrap();
-                let local_ports = match self.apps[app].exposure {
-                    Exposure::Service | Exposure::Target { .. } | Exposure::Consul { .. } => Vec::new(),
-                    Exposure::LocalService => vec![80],
-                    Exposure::None | Exposure::HostPort => return BTreeMap::new(),
-                };
-                let mut selector = selector(app);
-                selector.0.extend(Selector::equal([("role".to_owned(), "server".to_owned())]).0);
-                one(Service { name: app.to_string(), selector: Some(selector), local_ports }.into())
-            }
-            (Kind::Endpoints, Filter::Labelled(service)) => {
-                let app = service.0[0].values.first().unwrap().parse().unwrap();
-                let ready = self.serving(app).map(|pod| (pod.id.uid.clone(), pod.node.clone().unwrap()));
-                one(Endpoints { ready: ready.collect() }.into())
-            }
-            (Kind::Binding, _) => {
-                let bound =
-                    (0..self.apps.len()).filter(|app| matches!(self.apps[*app].exposure, Exposure::Target { .. }));
-                let binding = |app: usize| Binding { service: app.to_string(), group: Some(group_of(app)) };
-                bound.map(|app| (app.to_string(), binding(app).into())).collect()
-            }
-            (Kind::Workload(kind), Filter::Named(name)) => one(self.workload(kind, name.parse().unwrap()).into()),
-            (Kind::Budget, Filter::Selecting(labels)) => {
-                let app: usize = labels["app"].parse().unwrap();
-                let ((allowed, version), name) = (self.budgets[app], app.to_string());
-                let budget = Budget {
-                    uid: name.clone(),
-                    name,
-                    version,
-                    selector: Some(selector(app)),
-                    allowed,
-                    is_pinned: self.apps[app].max_unavailable == Some(0),
-                };
-                self.apps[app].max_unavailable.map(|_| one(budget.into())).unwrap_or_default()
-            }
-            _ => BTreeMap::new(),
-        }
-    }
-
-    fn workload(&self, kind: WorkloadKind, app: usize) -> Workload {
-        let max_surge = if let AppKind::Deployment { max_surge } = self.apps[app].kind {
-            Some(Amount::Count(max_surge))
-        } else {
-            None
-        };
-        let (name, replicas) = (app.to_string(), self.apps[app].replicas);
-        Workload {
-            kind,
-            uid: name.clone(),
-            name,
-            replicas,
-            selector: selector(app),
-            max_surge,
-            min_ready: seconds(0),
-            deleting: false,
-            max_unavailable: Some(Amount::Count(self.apps[app].may_roll_down.into())),
-            failure: self.backoff.contains_key(&app).then(|| "exceeded quota".into()),
-            ..Workload::default()
         }
     }
 }
