@@ -50,7 +50,10 @@ pub fn await_other_endpoints(
         holds.extend(hold.filter(|hold| is_in_time && hold.kind != WaitKind::Fault));
     }
     let began = drain.started.max(inputs.picture.since);
-    let unread_until = began + if drain.closed.is_some() { READING_WAIT } else { LABEL_WAIT };
+    // A namespace is watched only during a drain, so its listing is as much a sign of life as the cordon.
+    let is_answering = drain.closed.is_some()
+        || inputs.picture.views.iter().any(|(query, view)| !query.namespace.is_empty() && view.objects.is_some());
+    let unread_until = began + if is_answering { READING_WAIT } else { LABEL_WAIT };
     holds.retain(|hold| hold.kind != WaitKind::Reading || !inputs.reached(unread_until));
     holds.into_iter().min_by_key(|hold| hold.kind).map_or(Ok(()), Err)?;
     drain.leaving = Some(inputs.now);
@@ -91,7 +94,7 @@ fn await_other_endpoint(
         || !staying.is_empty()
             && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &staying);
     let detached = replicas.find(pod).and_then(|seen| Some(seen.detachment.as_ref()?.at));
-    let began = detached.or(drain.closed.filter(|_| !leaving.has_failed_patch));
+    let began = detached.or(Some(drain.started).filter(|_| !leaving.has_failed_patch));
     if !is_covered && began.is_some_and(|began| !inputs.reached(began + inputs.policy.surge_timeout)) {
         let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
         return Err(Wait::new(WaitKind::Replacement, why));

@@ -170,6 +170,8 @@ fn the_node_stays_in_its_load_balancers_while_it_has_the_only_endpoint() {
         ("it is leaving too", |f| f.other_nodes[0].cordoned = true, ""),
         ("the replacement is not ready", |f| f.pods[1].ready_since = None, ""),
         ("it has long waited to be detached", |f| { f.workload(WorkloadKind::Deployment, &[NODE]); f.elapsed = 60; }, ""),
+        ("the cordon is slow", |f| { f.workload(WorkloadKind::Deployment, &[NODE]); (f.node.cordoned, f.elapsed) = (false, 20); }, ""),
+        ("and so are the endpoints", |f| { f.silent.push(Kind::Endpoints); (f.node.cordoned, f.elapsed) = (false, 9); }, ""),
         ("until the surge timeout", |f| (f.pods[1].ready_since, f.elapsed) = (None, 300), "Deregister i-0"),
     ]);
 }
