@@ -6,6 +6,8 @@ tests:
     input_series:
       - {series: 'up{job="lastcall"}', values: 1+0x30}
       - {series: lastcall_ready, values: 1+0x30}
+      - {series: 'up{job="lastcall-gate"}', values: 1+0x30}
+      - {series: lastcall_gate_reached, values: 1+0x30}
       - {series: lastcall_checks_failed, values: 0+0x30}
       - {series: lastcall_drain_start_time_seconds, values: 0+0x30}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 3+0x30}
@@ -19,6 +21,7 @@ tests:
     input_series:
       - {series: 'up{job="lastcall"}', values: 0+0x30}
       - {series: lastcall_checks_failed, values: 1+0x30}
+      - {series: lastcall_gate_reached, values: 0+0x30}
       - {series: lastcall_drain_start_time_seconds, values: 60+0x30}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 0+1x30}
       - {series: 'lastcall_events_total{reason="ForcedDeletion"}', values: _x25 1+0x5}
@@ -30,7 +33,20 @@ tests:
           - {labels: '{alertname="LastcallAbsent"}', value: 1}
           - {labels: '{alertname="LastcallNotReady"}', value: 1}
           - {labels: '{alertname="LastcallCheckFailed"}', value: 1}
+          - {labels: '{alertname="LastcallGateNotReached"}', value: 1}
           - {labels: '{alertname="LastcallCallsFailing"}', value: 1}
           - {labels: '{alertname="LastcallDrainSlow"}', value: 1}
           - {labels: '{alertname="LastcallDrainCutShort"}', value: 1}
           - {labels: '{alertname="LastcallNodeWithoutAgent"}', value: 1}
+
+  - name: a gate whose pods have all gone is not reached either
+    interval: 1m
+    input_series:
+      - {series: 'up{job="lastcall"}', values: 1+0x30}
+      - {series: 'up{job="lastcall-gate"}', values: 1+0x5 stale}
+      - {series: lastcall_gate_reached, values: 1+0x5 stale}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="LastcallGateNotReached"}', value: 1}

@@ -29,6 +29,18 @@ groups:
           summary: A start-up check failed on {{ $labels.node }}.
           description: Run `lastcall check` there, mend what it names, and restart the agent.
 
+      - alert: LastcallGateNotReached
+        # The second part is for a gate that has no pod left. It ends a day after the gate is turned off.
+        expr: |
+          max(lastcall_gate_reached) == 0
+          or (max(max_over_time(up{job="lastcall-gate"}[1d])) unless max(lastcall_gate_reached))
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The API server does not reach lastcall's gate, so other drainers evict pods before they are replaced.
+          description: "`lastcall check` says what to look at."
+
       - alert: LastcallCallsFailing
         expr: rate(lastcall_call_failures_total[5m]) > 0
         for: 15m

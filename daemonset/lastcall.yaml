@@ -12,6 +12,16 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 
 ---
+# Source: lastcall/templates/gate-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: lastcall-gate
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -21,6 +31,26 @@ metadata:
   labels:
     app.kubernetes.io/name: lastcall
     app.kubernetes.io/version: "0.1.0"
+---
+# Source: lastcall/templates/gate-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lastcall-gate
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [lastcall]
+    verbs: [get, patch]
 ---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,6 +104,23 @@ rules:
     resources: [targetgroupbindings]
     verbs: [list, watch]
 ---
+# Source: lastcall/templates/gate-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: lastcall-gate
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: lastcall-gate
+subjects:
+  - kind: ServiceAccount
+    name: lastcall-gate
+    namespace: lastcall
+---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -90,6 +137,30 @@ subjects:
   - kind: ServiceAccount
     name: lastcall
     namespace: lastcall
+---
+# Source: lastcall/templates/gate-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lastcall-gate
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [lastcall-gate]
+    verbs: [get, patch]
+  # RBAC cannot limit a create to one name; the admission policy does.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # There is no such pod. Its dry-run eviction shows whether the API server reaches the gate.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    resourceNames: [lastcall-gate-probe]
+    verbs: [create]
 ---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -117,6 +188,25 @@ rules:
     resources: [leases]
     verbs: [create]
 ---
+# Source: lastcall/templates/gate-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lastcall-gate
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: lastcall-gate
+subjects:
+  - kind: ServiceAccount
+    name: lastcall-gate
+    namespace: lastcall
+
+---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -135,6 +225,23 @@ subjects:
     name: lastcall
     namespace: lastcall
 
+---
+# Source: lastcall/templates/gate.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: lastcall-gate
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: lastcall-gate
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
 ---
 # Source: lastcall/templates/daemonset.yaml
 apiVersion: apps/v1
@@ -191,6 +298,12 @@ spec:
         - name: lastcall
           image: "lastcall:0.1.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
           args: [run]
           # Variables rather than flags, so that `lastcall check` in this container has the same settings.
           env:
@@ -227,13 +340,226 @@ spec:
             requests:
               cpu: 10m
               memory: 32Mi
+
+---
+# Source: lastcall/templates/gate.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: lastcall-gate
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: lastcall-gate
+  strategy:
+    rollingUpdate:
+      maxSurge: 100%
+      # On the host network, a new pod may need an old one's port.
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: lastcall-gate
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+    spec:
+      serviceAccountName: lastcall-gate
+      priorityClassName: system-cluster-critical
+      hostNetwork: false
+      # It calls only the API server, and that by its address.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: lastcall-gate
+              topologyKey: kubernetes.io/hostname
+            weight: 100
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: lastcall-gate
+              topologyKey: topology.kubernetes.io/zone
+            weight: 50
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: gate
+          image: "lastcall:0.1.0"
+          imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
+          args: [gate, "--admission-listen=:9443"]
+          ports:
+            - name: https
+              containerPort: 9443
+          livenessProbe:
+            httpGet:
+              scheme: HTTPS
+              path: /healthz
+              port: https
+            periodSeconds: 10
+            timeoutSeconds: 2
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              scheme: HTTPS
+              path: /readyz
+              port: https
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 3
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 16Mi
+---
+# Source: lastcall/templates/gate.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: gate.lastcall.lastcall
+    # The gate adds caBundle and service.path, which an upgrade or a sync then leaves alone.
+    clientConfig:
+      service:
+        name: lastcall-gate
+        namespace: lastcall
+        port: 443
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/eviction]
+        operations: [CREATE]
+    matchConditions:
+      # An agent marks its evictions, since a systemd host may have any identity.
+      - name: not-marked-to-skip
+        expression: "!has(object.metadata.annotations) || !('lastcall/skip-gate' in object.metadata.annotations)"
+      - name: not-from-an-agent
+        expression: >-
+          request.name == 'lastcall-gate-probe' ||
+          !(request.userInfo.username == 'system:serviceaccount:lastcall:lastcall' || 'lastcall-hosts' in request.userInfo.groups)
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
 
+---
+# Source: lastcall/templates/gate-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: lastcall-gate
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [pods, validatingwebhookconfigurations]
+        operations: [UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: from-the-gate
+      expression: request.userInfo.username == 'system:serviceaccount:lastcall:lastcall-gate'
+  variables:
+    - name: metadataBefore
+      expression: dyn(oldObject).?metadata.orValue({})
+    - name: metadataAfter
+      expression: dyn(object).?metadata.orValue({})
+    - name: metadata
+      expression: >-
+        variables.metadataBefore.filter(key, !(key in variables.metadataAfter)) +
+        variables.metadataAfter.filter(key, !(key in variables.metadataBefore) ||
+        variables.metadataBefore[key] != variables.metadataAfter[key])
+    - name: annotationsBefore
+      expression: dyn(oldObject).metadata.?annotations.orValue({})
+    - name: annotationsAfter
+      expression: dyn(object).metadata.?annotations.orValue({})
+    - name: annotations
+      expression: >-
+        variables.annotationsBefore.filter(key, !(key in variables.annotationsAfter)) +
+        variables.annotationsAfter.filter(key, !(key in variables.annotationsBefore) ||
+        variables.annotationsBefore[key] != variables.annotationsAfter[key])
+    - name: webhookBefore
+      expression: dyn(oldObject).?webhooks[?0].orValue({})
+    - name: webhookAfter
+      expression: dyn(object).?webhooks[?0].orValue({})
+    - name: webhook
+      expression: >-
+        variables.webhookBefore.filter(key, !(key in variables.webhookAfter)) +
+        variables.webhookAfter.filter(key, !(key in variables.webhookBefore) ||
+        variables.webhookBefore[key] != variables.webhookAfter[key])
+    - name: clientBefore
+      expression: dyn(oldObject).?webhooks[?0].?clientConfig.orValue({})
+    - name: clientAfter
+      expression: dyn(object).?webhooks[?0].?clientConfig.orValue({})
+    - name: client
+      expression: >-
+        variables.clientBefore.filter(key, !(key in variables.clientAfter)) +
+        variables.clientAfter.filter(key, !(key in variables.clientBefore) ||
+        variables.clientBefore[key] != variables.clientAfter[key])
+    - name: serviceBefore
+      expression: dyn(oldObject).?webhooks[?0].?clientConfig.?service.orValue({})
+    - name: serviceAfter
+      expression: dyn(object).?webhooks[?0].?clientConfig.?service.orValue({})
+    - name: service
+      expression: >-
+        variables.serviceBefore.filter(key, !(key in variables.serviceAfter)) +
+        variables.serviceAfter.filter(key, !(key in variables.serviceBefore) ||
+        variables.serviceBefore[key] != variables.serviceAfter[key])
+    - name: fields
+      expression: variables.metadata.filter(key, !(key in ['managedFields', 'resourceVersion', 'generation']))
+  validations:
+    - reason: Forbidden
+      message: on a pod, the gate may only set the annotation lastcall/eviction-request
+      expression: >-
+        request.resource.resource != 'pods' ||
+        dyn(object).spec == dyn(oldObject).spec && variables.fields.all(key, key == 'annotations') &&
+        variables.annotations.all(key, key == 'lastcall/eviction-request')
+    - reason: Forbidden
+      message: the gate may write only its own Secret, as an ordinary one
+      expression: >-
+        request.resource.resource != 'secrets' ||
+        object.metadata.name == 'lastcall-gate' && dyn(object).?type.orValue('Opaque') == 'Opaque'
+    - reason: Forbidden
+      message: of its webhook configuration, the gate may change only caBundle and the path
+      expression: >-
+        request.resource.resource != 'validatingwebhookconfigurations' ||
+        variables.fields == [] && size(dyn(object).?webhooks.orValue([])) == 1 &&
+        variables.webhook.all(key, key == 'clientConfig') &&
+        variables.client.all(key, key in ['caBundle', 'service']) && variables.service.all(key, key == 'path')
 ---
 # Source: lastcall/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -314,7 +640,6 @@ spec:
         variables.statusBefore.filter(key, !(key in variables.statusAfter)) +
         variables.statusAfter.filter(key, !(key in variables.statusBefore) ||
         variables.statusBefore[key] != variables.statusAfter[key])
-    # The API server itself writes the fields that are left out here.
     - name: fields
       expression: variables.metadata.filter(key, !(key in ['managedFields', 'resourceVersion', 'generation']))
     - name: ownersBefore
@@ -373,6 +698,7 @@ spec:
         !(key in variables.labelsBefore && key in variables.labelsAfter)) &&
         variables.annotations.all(key,
         key in ['lastcall/released', 'lastcall/detached-from-rollout', 'lastcall/leaving'] ||
+        key == 'lastcall/eviction-request' && !(key in variables.annotationsAfter) ||
         key == 'cluster-autoscaler.kubernetes.io/safe-to-evict' &&
         ('lastcall/released' in variables.annotations || 'lastcall/detached-from-rollout' in variables.annotations))
     - reason: Forbidden
@@ -388,6 +714,19 @@ spec:
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source
       expression: variables.resource != 'events' || dyn(object).?source.?component.orValue('') == 'lastcall'
+---
+# Source: lastcall/templates/gate-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: lastcall-gate
+  labels:
+    app.kubernetes.io/name: lastcall-gate
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: lastcall-gate
+  validationActions: [Deny]
+
 ---
 # Source: lastcall/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -3,6 +3,7 @@
 mod cloud;
 pub mod cluster;
 mod consul;
+mod gate;
 pub mod rights;
 mod start;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cloud::check_cloud;
 pub use consul::check_consul;
+pub use gate::check_gate;
 pub use start::at_start;
 
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";

@@ -11,11 +11,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tracing::Level;
 use wildmatch::WildMatch;
 
-use self::cli::{AgentSettings, Settings};
+use self::cli::{AgentSettings, GateSettings, LogSettings, Settings};
 use crate::consul::{Connection, Consul};
 use crate::model::time::{parse_duration, seconds};
-use crate::model::{Amount, parse_switch};
-use crate::model::{OnRebalance, Policy};
+use crate::model::{Amount, OnRebalance, Policy, names, parse_switch};
 use crate::report::webhook::{Webhook, try_template};
 
 const IMDS_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
@@ -28,12 +27,23 @@ pub struct Config {
     pub imds_endpoint: String,
     pub listen: SocketAddr,
     pub dry_run: bool,
-    pub json_logs: bool,
-    pub log_level: Level,
+    pub logging: Logging,
     pub shutdown_timeout: Duration,
     pub under_systemd: bool,
     pub webhook: Option<Webhook>,
     pub consul: Option<Arc<Consul>>,
+}
+
+pub struct GateConfig {
+    pub listen: SocketAddr,
+    pub namespace: Option<String>,
+    pub logging: Logging,
+}
+
+#[derive(Clone, Copy)]
+pub struct Logging {
+    pub as_json: bool,
+    pub level: Level,
 }
 
 /// Collects every mistake, so that one failed start names them all.
@@ -92,7 +102,21 @@ impl Reader {
             )
             .filter(|_| has_consul),
             target_groups,
+            in_place_of_agent: false,
         }
+    }
+
+    fn logging(&mut self, settings: &LogSettings) -> Logging {
+        let formats = [("text", false), ("json", true)];
+        let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+        Logging {
+            as_json: self.read("--log-format", &settings.log_format, |text| choose(text, &formats)).unwrap_or(false),
+            level: self.read("--log-level", &settings.log_level, |text| choose(text, &levels)).unwrap_or(Level::INFO),
+        }
+    }
+
+    fn finish<T>(self, config: T) -> Result<T, Vec<String>> {
+        if self.mistakes.is_empty() { Ok(config) } else { Err(self.mistakes) }
     }
 
     /// These values are secrets, so no mistake quotes them.
@@ -131,7 +155,6 @@ impl Config {
         let modes = [("ipv4", "http://169.254.169.254"), ("ipv6", "http://[fd00:ec2::254]")];
         let default_endpoint =
             reader.read(IMDS_MODE, &variable(IMDS_MODE), |text| choose(text, &modes)).unwrap_or(modes[0].1);
-        let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
         let consul = Connection::from_environment(&variable)
             .map_err(|error| reader.mistakes.push(format!("{error:#}")))
             .ok()
@@ -146,19 +169,27 @@ impl Config {
                 .map_or(default_endpoint.into(), String::from),
             listen: reader.read("--listen", &agent.listen, parse_listen).unwrap_or(([127, 0, 0, 1], 9742).into()),
             dry_run: reader.read("--dry-run", &agent.dry_run, parse_switch).unwrap_or(false),
-            json_logs: reader
-                .read("--log-format", &agent.log_format, |text| choose(text, &[("text", false), ("json", true)]))
-                .unwrap_or(false),
-            log_level: reader
-                .read("--log-level", &agent.log_level, |text| choose(text, &levels))
-                .unwrap_or(Level::INFO),
+            logging: reader.logging(&agent.log),
             shutdown_timeout: reader
                 .read("--shutdown-timeout", &agent.shutdown_timeout, parse_timeout)
                 .unwrap_or(seconds(120)),
             under_systemd: variable("NOTIFY_SOCKET").is_some(),
             webhook: reader.webhook(agent),
         };
-        if reader.mistakes.is_empty() { Ok(config) } else { Err(reader.mistakes) }
+        reader.finish(config)
+    }
+}
+
+impl GateConfig {
+    pub fn read(settings: &GateSettings) -> Result<Self, Vec<String>> {
+        let mut reader = Reader::default();
+        let listen = reader.read("--admission-listen", &settings.admission_listen, parse_listen);
+        let config = Self {
+            listen: listen.unwrap_or(([0, 0, 0, 0], 9443).into()),
+            namespace: reader.read("--namespace", &settings.namespace, parse_name),
+            logging: reader.logging(&settings.log),
+        };
+        reader.finish(config)
     }
 }
 
@@ -177,10 +208,7 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 /// The kubelet lowers the case of a host's name, and so does this.
 pub fn parse_name(text: &str) -> Result<String, String> {
     let name = text.trim().strip_prefix("node/").unwrap_or(text.trim()).to_ascii_lowercase();
-    let is_valid = (1..=253).contains(&name.len())
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    if is_valid { Ok(name) } else { Err("not a Kubernetes name".into()) }
+    if names::is_valid(&name) { Ok(name) } else { Err("not a Kubernetes name".into()) }
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {

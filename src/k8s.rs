@@ -4,6 +4,7 @@ mod advice;
 mod calls;
 mod events;
 pub mod facts;
+pub mod gate;
 mod listing;
 pub mod raw;
 mod scheduling;

@@ -2,7 +2,8 @@
 //!
 //! Watches and pollers ([`k8s`], [`aws`], [`consul`], [`fleet`]) feed observations into one [`model::Picture`]. The pure
 //! [`plan::plan`] turns the settings, that picture and the time into calls, whose outcomes are observations too.
-//! [`agent`] runs that loop for its own node, and the [`commands`] run it from anywhere. See docs/architecture.md.
+//! [`agent`] runs that loop for its own node, and the [`commands`] run it from anywhere. The [`gate`] passes other
+//! drainers' evictions to the agents. See docs/architecture.md.
 
 pub mod agent;
 pub mod aws;
@@ -11,6 +12,7 @@ pub mod commands;
 pub mod config;
 pub mod consul;
 pub mod fleet;
+pub mod gate;
 pub mod k8s;
 pub mod model;
 pub mod plan;

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use lastcall::commands::{self, Mistake};
-use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Cli, Command, ConsulCommand, Settings};
+use lastcall::config::{Config, GateConfig, Logging};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -27,8 +27,13 @@ async fn run(command: Command) -> Result<bool> {
     match command {
         Command::Run { settings, agent } => {
             let config = configure(&settings, &agent)?;
-            start_logging(&config);
+            start_logging(config.logging);
             Box::pin(lastcall::agent::run(config)).await.map(|()| true)
+        }
+        Command::Gate(settings) => {
+            let config = GateConfig::read(&settings).map_err(bad_settings)?;
+            start_logging(config.logging);
+            Box::pin(lastcall::gate::run(config)).await.map(|()| true)
         }
         Command::Check { remote, output, settings } => {
             Box::pin(commands::check::run(configure(&settings, &no_agent)?, remote, output.format)).await
@@ -62,14 +67,17 @@ async fn run(command: Command) -> Result<bool> {
 }
 
 fn configure(settings: &Settings, agent: &AgentSettings) -> Result<Config, Mistake> {
-    Config::read(settings, agent, |name| std::env::var(name).ok())
-        .map_err(|mistakes| Mistake(format!("bad settings:\n  {}", mistakes.join("\n  "))))
+    Config::read(settings, agent, |name| std::env::var(name).ok()).map_err(bad_settings)
+}
+
+fn bad_settings(mistakes: Vec<String>) -> Mistake {
+    Mistake(format!("bad settings:\n  {}", mistakes.join("\n  ")))
 }
 
 /// Only our own lines: a library's may hold a URL or a whole object.
-fn start_logging(config: &Config) {
-    let ours = Targets::new().with_target("lastcall", config.log_level).with_target("aws_config", Level::ERROR);
+fn start_logging(logging: Logging) {
+    let ours = Targets::new().with_target("lastcall", logging.level).with_target("aws_config", Level::ERROR);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    let lines = if config.json_logs { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    let lines = if logging.as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(ours).init();
 }

@@ -19,6 +19,7 @@ mod notices;
 mod planner;
 mod pods;
 mod record;
+mod requests;
 mod response;
 mod routes;
 mod targets;

@@ -1,6 +1,6 @@
 //! Reports what happened: in the log, in Events, in metrics and through the webhook.
 
-mod metrics;
+pub mod metrics;
 pub mod webhook;
 
 use std::collections::BTreeSet;

@@ -23,6 +23,44 @@ dryRun: false
 logFormat: ""
 logLevel: ""
 
+# Holds other drainers' evictions until the pods have moved. See docs/other-drainers.md.
+gate:
+  # It is also left out with `assist: false` or `dryRun: true`.
+  enabled: true
+  replicas: 2
+  # The control plane must be allowed to reach this port.
+  port: 9443
+  # For a managed control plane that cannot reach the pods' network, as on EKS with an overlay.
+  hostNetwork: false
+  # Karpenter evicts pods of this class last.
+  priorityClassName: system-cluster-critical
+  resources:
+    requests:
+      cpu: 10m
+      memory: 16Mi
+    limits:
+      memory: 128Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity:
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels:
+                app.kubernetes.io/name: lastcall-gate
+        - weight: 50
+          podAffinityTerm:
+            topologyKey: topology.kubernetes.io/zone
+            labelSelector:
+              matchLabels:
+                app.kubernetes.io/name: lastcall-gate
+  podLabels: {}
+  podAnnotations: {}
+
 webhook:
   # A Secret with the key `url` and, if needed, `headers` (one NAME: VALUE a line).
   secretName: ""
@@ -36,7 +74,7 @@ aws:
   region: ""
 
 admissionPolicy:
-  # Confines each agent to its own Node and pods, and to the fields that it writes. Needs Kubernetes 1.30.
+  # Confines each agent to its own Node and pods, and it and the gate to the fields that they write. Needs Kubernetes 1.30.
   enabled: true
   # Confines evictions too. The API server then goes through a namespace's pods for each eviction there, which
   # takes about 0.4 s for 1,000 pods.

@@ -29,6 +29,10 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
         }
         Action::ListNodes(keys) => Outcome::NodeGroups(keys.clone(), Box::pin(kubernetes.node_groups(keys)).await?),
         Action::ListQuotas(namespace) => Outcome::Quotas(Box::pin(kubernetes.quotas(namespace)).await?),
+        Action::ProbeGate => match Box::pin(kubernetes.probe_gate(kubernetes.namespace())).await? {
+            true => Outcome::Done,
+            false => Outcome::Gone,
+        },
         Action::ReadAdvicePlaces => Outcome::AdvicePlaces(Box::pin(kubernetes.advice_places()).await?),
         Action::ClaimAdvicePlace(claim) => Box::pin(kubernetes.claim_advice_place(&instance.id, claim)).await?,
         Action::UpdateNode(change) => Box::pin(kubernetes.update_node(change)).await?,

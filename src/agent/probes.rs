@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use tokio::net::TcpListener;
 
-use crate::report::Metrics;
+use crate::report::metrics::{Metrics, OPEN_METRICS};
 
 /// The agent has one thread and ends with any of its tasks, so an answer to `/healthz` shows that all is running.
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Result<()> {
@@ -17,9 +17,7 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Res
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not watching this instance's Node and its pods\n"),
     };
-    let encode = async |State(metrics): State<Arc<Metrics>>| {
-        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.encode())
-    };
+    let encode = async |State(metrics): State<Arc<Metrics>>| ([(CONTENT_TYPE, OPEN_METRICS)], metrics.encode());
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

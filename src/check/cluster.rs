@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use kube::api::ListParams;
 use serde::Deserialize;
 
-use super::Finding;
+use super::gate::check_gate;
+use super::{Finding, Level};
 use crate::k8s::raw::{Nothing, Raw, resource, resource_of};
 use crate::k8s::{Failure, Kubernetes, facts};
 use crate::model::names::KARPENTER_TAINT;
@@ -35,7 +36,7 @@ const NAMED: usize = 5;
 #[derive(Default)]
 pub struct Neighbours {
     pub findings: Vec<Finding>,
-    /// The autoscaler that evicts pods here, if there is one.
+    /// The autoscaler that evicts pods here, if there is one and the gate does not hold its evictions.
     pub drainer: Option<&'static str>,
 }
 
@@ -160,6 +161,8 @@ async fn inspect(kubernetes: &Kubernetes) -> Result<Neighbours, Failure> {
     }
 
     let drainer = autoscaler.map(|_| "the cluster autoscaler").or(karpenter.then_some("Karpenter"));
+    let is_gated = drainer.is_some() && check_gate(kubernetes).await.level == Level::Ok;
+    let drainer = drainer.filter(|_| !is_gated);
     if let Some(drainer) = drainer {
         apps.extend(list(resource_of(Kind::Workload(WorkloadKind::StatefulSet))).await?);
         let selector = |raw: Raw| Some((raw.metadata.namespace.clone()?, facts::budget(&raw).selector?));
@@ -188,8 +191,8 @@ async fn inspect(kubernetes: &Kubernetes) -> Result<Neighbours, Failure> {
 }
 
 pub fn unbudgeted(drainer: &str, what: &str) -> Finding {
-    let fix = "give each a PodDisruptionBudget that allows one disruption (at 0, no node is ever chosen); \
-        with the cluster autoscaler, set --node-delete-delay-after-taint above the pods' start-up time";
+    let fix = "run the gate (gate.enabled in the chart), or give each a PodDisruptionBudget that allows one disruption \
+        (at 0, no node is ever chosen)";
     Finding::warning(CHECK, format!("{drainer} may evict before a replacement is ready; {what}"), fix)
 }
 

@@ -7,7 +7,7 @@ use super::print;
 use crate::aws::imds::Imds;
 use crate::check::cluster::check_cluster;
 use crate::check::rights::check_rights;
-use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_cloud, check_consul};
+use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_cloud, check_consul, check_gate};
 use crate::config::Config;
 use crate::config::cli::Format;
 use crate::fleet::discovery::state::DiscoveryState;
@@ -41,14 +41,16 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     let identity = identity.and_then(Result::ok);
 
     let known = identity.as_ref().map(|(instance, _)| instance);
-    let ((finding, node), rights, neighbours, discovery) = tokio::join!(
+    let ((finding, node), rights, gate, neighbours, discovery) = tokio::join!(
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
+        check_gate(&kubernetes),
         check_cluster(&kubernetes),
         crate::fleet::discovery::current(&kubernetes)
     );
     findings.push(finding);
     findings.extend(rights);
+    findings.push(gate);
 
     findings.push(check_consul(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
 

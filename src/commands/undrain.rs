@@ -36,7 +36,7 @@ struct Ending {
 
 pub async fn run(mut config: Config, names: &[String], limit: Duration, format: Format) -> Result<bool> {
     // With the agent gone, there is nobody to carry an evacuation through.
-    config.policy.assist = false;
+    (config.policy.assist, config.policy.in_place_of_agent) = (false, true);
     // Maintenance that the agent has not drained for is no reason to drain in its place.
     config.policy.maintenance_lead = Duration::ZERO;
     let kubernetes = Kubernetes::connect(None).await?;

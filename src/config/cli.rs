@@ -29,6 +29,9 @@ pub enum Command {
         #[command(flatten)]
         agent: AgentSettings,
     },
+    /// Run the admission webhook that holds other drainers' evictions until the pods have moved
+    #[command(after_help = "Examples:\n  lastcall gate\n  lastcall gate --admission-listen [::]:9443")]
+    Gate(GateSettings),
     /// Say what would go wrong in a drain, and how to fix it; changes nothing
     #[command(
         after_help = "Examples:\n  kubectl -n lastcall exec daemonset/lastcall -- lastcall check\n  lastcall check --remote --node-name ip-10-0-1-7.ec2.internal"
@@ -190,7 +193,7 @@ pub struct Settings {
     /// How many nodes may drain on a rebalance recommendation at once; at least one may [default: 10%]
     #[arg(long, env = "LASTCALL_MAX_REBALANCING", value_name = "N|%", allow_hyphen_values = true)]
     pub max_rebalancing: Option<String>,
-    /// Evacuate Deployments for autoscalers and other drainers [default: true]
+    /// Move pods for autoscalers and other drainers, and let the gate hold their evictions [default: true]
     #[arg(long, env = "LASTCALL_ASSIST", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub assist: Option<String>,
     /// With Consul, how long a pod is critical before it is told to stop [default: 5s]
@@ -210,12 +213,8 @@ pub struct AgentSettings {
     /// Log what each drain would do, and change nothing
     #[arg(long, env = "LASTCALL_DRY_RUN", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub dry_run: Option<String>,
-    /// text or json [default: text]
-    #[arg(long, env = "LASTCALL_LOG_FORMAT", value_name = "FORMAT")]
-    pub log_format: Option<String>,
-    /// error, warn, info or debug [default: info]
-    #[arg(long, env = "LASTCALL_LOG_LEVEL", value_name = "LEVEL")]
-    pub log_level: Option<String>,
+    #[command(flatten)]
+    pub log: LogSettings,
     /// Under systemd, how long to drain when the host shuts down [default: 2m]
     #[arg(long, env = "LASTCALL_SHUTDOWN_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub shutdown_timeout: Option<String>,
@@ -228,4 +227,26 @@ pub struct AgentSettings {
     /// A header for the webhook; repeat it, or put one on each line
     #[arg(long, env = "LASTCALL_WEBHOOK_HEADER", value_name = "NAME: VALUE", hide_env_values = true)]
     pub webhook_header: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct GateSettings {
+    /// Where to serve reviews, /healthz, /readyz and /metrics, all over HTTPS [default: :9443]
+    #[arg(long, env = "LASTCALL_ADMISSION_LISTEN", value_name = "ADDRESS:PORT")]
+    pub admission_listen: Option<String>,
+    /// Where the gate's Service and Secret live [default: the client's namespace]
+    #[arg(long, short = 'n', env = "LASTCALL_NAMESPACE", value_name = "NAME")]
+    pub namespace: Option<String>,
+    #[command(flatten)]
+    pub log: LogSettings,
+}
+
+#[derive(Args, Default)]
+pub struct LogSettings {
+    /// text or json [default: text]
+    #[arg(long, env = "LASTCALL_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<String>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, env = "LASTCALL_LOG_LEVEL", value_name = "LEVEL")]
+    pub log_level: Option<String>,
 }

@@ -93,7 +93,7 @@ impl Kubernetes {
 
     pub async fn change_pod(&self, pod: &PodId, change: &PodChange) -> Result<Outcome, Failure> {
         let mut metadata = match change {
-            PodChange::Evict { grace, .. } => return self.evict(pod, *grace).await,
+            PodChange::Evict { grace, version, .. } => return self.evict(pod, *grace, *version).await,
             PodChange::SetDisruptionTarget => return self.set_disruption_target(pod).await,
             PodChange::Delete { grace } => {
                 return self.delete(pod, grace.as_secs().try_into().unwrap_or(u32::MAX)).await;
@@ -101,6 +101,7 @@ impl Kubernetes {
             PodChange::EndGrace => return self.delete(pod, 1).await,
             PodChange::Mark(expiry) => json!({"annotations": {names::LEAVING: expiry}}),
             PodChange::Unmark => json!({"annotations": {names::LEAVING: null}}),
+            PodChange::ClearRequest => json!({"annotations": {names::EVICTION_REQUEST: null}}),
             PodChange::Detach(detachment) => {
                 let (version, kind) = if detachment.from_rollout {
                     ("argoproj.io/v1alpha1", "Rollout")
@@ -146,12 +147,13 @@ impl Kubernetes {
         written(self.send(pods.patch_subresource("status", &pod.name, &PatchParams::default(), &patch)).await)
     }
 
-    async fn evict(&self, pod: &PodId, grace: Option<Duration>) -> Result<Outcome, Failure> {
+    async fn evict(&self, pod: &PodId, grace: Option<Duration>, version: Option<u64>) -> Result<Outcome, Failure> {
+        let preconditions = json!({"uid": pod.uid, "resourceVersion": version.map(|version| version.to_string())});
         let eviction: Value = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
+            "metadata": {"name": pod.name, "namespace": pod.namespace, "annotations": {names::SKIP_GATE: "true"}},
+            "deleteOptions": {"preconditions": preconditions, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
         });
         let pods = path(&core("Pod"), &pod.namespace);
         match self
@@ -161,6 +163,7 @@ impl Kubernetes {
             Err(failure) if failure.causes.iter().any(|cause| cause == "DisruptionBudget") => Ok(Outcome::Refused),
             // A webhook chooses its own status code, so only the API server's wording shows one.
             Err(failure) if failure.message.starts_with("admission webhook") => Ok(Outcome::Denied(failure.message)),
+            Err(Failure { code: 409, .. }) if version.is_some() => Ok(Outcome::Conflict),
             answer => stopped(answer),
         }
     }

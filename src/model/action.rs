@@ -20,10 +20,12 @@ pub enum Action {
         namespace: String,
         name: String,
     },
-    /// Every Node, NodeGroup, Quota, with these of its labels.
+    /// Every Node, with these of its labels.
     ListNodes(BTreeSet<String>),
     /// Those of a namespace.
     ListQuotas(String),
+    /// Done if the API server reaches the gate, and otherwise gone.
+    ProbeGate,
     ReadAdvicePlaces,
     ClaimAdvicePlace(AdviceClaim),
     UpdateNode(NodeChange),
@@ -93,7 +95,11 @@ pub enum PodChange {
         budget: Option<u64>,
         /// In place of its own grace period.
         grace: Option<Duration>,
+        /// The version that the pod must still have.
+        version: Option<u64>,
     },
+    /// Remove the gate's request.
+    ClearRequest,
     SetDisruptionTarget,
     Delete {
         grace: Duration,
@@ -112,6 +118,9 @@ pub enum StopMethod {
 }
 
 impl PodChange {
+    /// An eviction with nothing special about it.
+    pub const EVICT: Self = Self::Evict { evacuated: false, budget: None, grace: None, version: None };
+
     pub fn stop_method(&self) -> Option<StopMethod> {
         match self {
             Self::Evict { evacuated: true, .. } => Some(StopMethod::Evacuated),
@@ -138,6 +147,7 @@ impl Action {
             Self::ReadClaim { namespace, name } => ("read_claim", format!("{namespace}/{name}")),
             Self::ListNodes(_) => ("list_nodes", String::new()),
             Self::ListQuotas(namespace) => ("list_quotas", namespace.clone()),
+            Self::ProbeGate => ("probe_gate", String::new()),
             Self::ReadAdvicePlaces => ("read_rebalancing", String::new()),
             Self::ClaimAdvicePlace(_) => ("claim_rebalancing", String::new()),
             Self::UpdateNode(_) => return CallKey::UPDATE_NODE,
@@ -146,6 +156,7 @@ impl Action {
             Self::ChangePod(pod, PodChange::Delete { .. }) => ("delete_pod", pod.uid.clone()),
             Self::ChangePod(pod, PodChange::SetDisruptionTarget) => ("set_disruption_target", pod.uid.clone()),
             Self::ChangePod(pod, PodChange::EndGrace) => ("end_grace", pod.uid.clone()),
+            Self::ChangePod(pod, PodChange::ClearRequest) => ("clear_request", pod.uid.clone()),
             Self::ChangePod(pod, _) => return CallKey::change_pod(pod),
             Self::ReadMembership => ("read_lifecycle", String::new()),
             Self::ReadHooks(_) => ("read_hooks", String::new()),
@@ -174,6 +185,7 @@ impl Action {
                 | Self::ReadClaim { .. }
                 | Self::ListNodes(_)
                 | Self::ListQuotas(_)
+                | Self::ProbeGate
                 | Self::ReadAdvicePlaces
                 | Self::ReadMembership
                 | Self::ReadHooks(_)

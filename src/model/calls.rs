@@ -108,6 +108,7 @@ impl PodHistory {
             (PodChange::Unmark, Some(_)) => self.paused_until = now + millis(50) + millis(500).mul_f64(chance),
             (PodChange::Evict { budget, .. }, Some(Outcome::Refused)) => self.refused = Some((now, *budget)),
             (PodChange::Evict { .. }, Some(Outcome::Denied(why))) => self.denied = Some((now, why.clone())),
+            (PodChange::Evict { .. }, Some(Outcome::Conflict)) => {}
             (PodChange::Evict { .. } | PodChange::Delete { .. }, Some(_)) if self.stopped.is_none() => {
                 self.stopped = Some(now);
                 if let (PodChange::Delete { grace }, true) = (change, is_done) {

@@ -13,18 +13,21 @@ pub const CONDITION: &str = "LastcallDrained";
 
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
-pub const AUTOSCALER_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", KARPENTER_TAINT];
+pub const CLUSTER_AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const AUTOSCALER_TAINTS: [&str; 2] = [CLUSTER_AUTOSCALER_TAINT, KARPENTER_TAINT];
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 pub const ROLLOUT_HASH_LABEL: &str = "rollouts-pod-template-hash";
 pub const HASH_LABELS: [&str; 2] = [HASH_LABEL, ROLLOUT_HASH_LABEL];
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const DETACHED: &str = "lastcall/released";
 /// Has a name of its own, since an agent that knows only Deployments would put the wrong label back.
 pub const DETACHED_FROM_ROLLOUT: &str = "lastcall/detached-from-rollout";
 pub const LEAVING: &str = "lastcall/leaving";
+pub const EVICTION_REQUEST: &str = "lastcall/eviction-request";
 pub const SURGE: &str = "lastcall/surge";
 pub const MAX_SURGE: &str = "lastcall/max-surge";
 pub const MIN_AVAILABLE: &str = "lastcall/min-available";
@@ -35,6 +38,23 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// The name of both the ConfigMap and the Lease that the fleet shares.
 pub const SHARED: &str = "lastcall-survey";
 pub const SHARED_FOR_CONSUL: &str = "lastcall-consul";
+
+/// The name of the gate's Service and Secret, and the value of its pods' name label.
+pub const GATE: &str = "lastcall-gate";
+/// The ValidatingWebhookConfiguration.
+pub const WEBHOOK: &str = "lastcall";
+/// On an Eviction, it skips the gate.
+pub const SKIP_GATE: &str = "lastcall/skip-gate";
+/// The pod whose dry-run eviction the gate answers with [`GATE_PROBE_ANSWER`].
+pub const GATE_PROBE: &str = "lastcall-gate-probe";
+pub const GATE_PROBE_ANSWER: &str = "the API server reaches lastcall's gate";
+
+/// Whether a Node, a namespace or a pod could have this name.
+pub fn is_valid(name: &str) -> bool {
+    name.len() <= 253
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
 
 pub fn sha256(text: &str) -> String {
     hex::encode(Sha256::digest(text))

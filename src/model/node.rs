@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::notice::message::is_instance_id;
 use super::notice::{Addressed, Cause};
 use super::time::{Time, seconds};
-use super::{Instance, Saved};
+use super::{Drain, Instance, Saved, names};
 
 /// How long a kubelet that is just starting gets to register its Node.
 pub const JOIN_WAIT: Duration = seconds(45);
@@ -70,8 +70,23 @@ impl Node {
         earlier.is_some_and(|stored| stored.notices.contains_key(Cause::Requested.name()))
     }
 
+    pub fn keeps_pods_off(&self) -> bool {
+        self.cordoned || self.autoscaler_taint.is_some()
+    }
+
     pub fn is_leaving(&self) -> bool {
-        self.cordoned || self.excluded || self.autoscaler_taint.is_some()
+        self.keeps_pods_off() || self.excluded
+    }
+
+    /// As its agent last stored it.
+    pub fn drain(&self) -> Option<&Drain> {
+        self.saved.as_ref()?.drain.as_ref()
+    }
+
+    /// How long after its first refusal the gate may hold this node's evictions. The cluster autoscaler gives up after 2
+    /// minutes, and EKS and kops after 15.
+    pub fn longest_hold(&self) -> Duration {
+        if self.autoscaler_taint == Some(names::CLUSTER_AUTOSCALER_TAINT) { seconds(90) } else { seconds(10 * 60) }
     }
 }
 

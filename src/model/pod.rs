@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names;
 use super::time::Time;
-use super::{Labels, Placement, PodAnnotations, Policy, Usage, WorkloadKind};
+use super::{EvictionRequest, Labels, Placement, PodAnnotations, Policy, Usage, WorkloadKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodId {
@@ -53,6 +53,7 @@ pub struct Pod {
     pub claims: Vec<VolumeClaim>,
     pub has_inline_disk: bool,
     pub host_network: bool,
+    pub declares_ports: bool,
     pub host_ports: Vec<i32>,
     pub addresses: Vec<String>,
     /// Every container that may serve has a `preStop` hook.
@@ -65,6 +66,7 @@ pub struct Pod {
     pub detached: bool,
     /// The expiry of its mark as leaving.
     pub mark: Option<Time>,
+    pub request: Option<EvictionRequest>,
     pub annotations: PodAnnotations,
 }
 

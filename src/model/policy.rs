@@ -23,6 +23,8 @@ pub struct Policy {
     pub consul_buffer: Option<Duration>,
     /// Names or ARNs. Empty means every group in the VPC.
     pub target_groups: Vec<String>,
+    /// A command is undoing a drain for an agent that has gone, and does not know that agent's settings.
+    pub in_place_of_agent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notice::{Cause, Notice};
 use super::time::{Time, seconds};
-use super::{Pod, Policy, Target, TargetGroup};
+use super::{NodeRequests, Pod, Policy, Target, TargetGroup};
 
 pub const SAVED_VERSION: u32 = 1;
 
@@ -38,6 +38,9 @@ pub struct Saved {
     /// Consul may hold checks of ours.
     #[serde(skip_serializing_if = "is_default")]
     pub in_consul: bool,
+    /// The agent runs with `--assist=false`, so the gate holds no eviction from this node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unassisted: bool,
     /// When a drain was last called off. Evictions before it are not another drainer's.
     #[serde(skip_serializing_if = "is_default")]
     pub called_off: Option<Time>,
@@ -124,6 +127,9 @@ pub struct Drain {
     /// Since when Kubernetes, while it answers, has refused something that a pod's careful move needs.
     #[serde(rename = "hampered", skip_serializing_if = "is_default")]
     pub failing_since: Option<Time>,
+    /// Once the gate is known to pass on another drainer's evictions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: Option<NodeRequests>,
     pub tally: PodCounts,
 }
 

@@ -5,8 +5,8 @@ use super::node::{self, NodeFacts};
 use super::planner::Planner;
 use super::pods::{self, PodForecast};
 use super::routes::{self, Traffic};
-use super::wait::Wait;
-use super::{hook, load_balancers, notices, volumes};
+use super::wait::{Wait, Waits};
+use super::{hook, load_balancers, notices, requests, volumes};
 use crate::model::Drain;
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     let cordon = node::await_cordon(planner, node, drain);
     pods::record_tolerating(node, drain);
     volumes::record(node, drain);
+    requests::record(planner, node, drain);
 
     // Derive
     let situation = pods::Situation { saved: &planner.saved, drain, response: planner.response, deadline };
@@ -38,11 +39,14 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     } else {
         load_balancers::stay(planner, node, drain)
     };
+    let cannot_leave_load_balancers = load_balancers.as_ref().is_err_and(Waits::has_fault);
     let mut traffic = Traffic::default();
     let pods = pods::move_off(planner, node, &facts, &mut traffic, drain);
     let routes = traffic.apply(planner, node, drain, pods.is_ok());
     let volumes = pods.and_then(|gone| volumes::await_detach(planner, node, drain, gone));
     let (drained, waits) = Drained::of(cordon, load_balancers, routes, volumes);
+    requests::send_heartbeat(planner, node, drain, &waits, cannot_leave_load_balancers);
+    requests::clear_ended(planner, node);
 
     let finished = drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, drained, &waits)).flatten();
     Status {
@@ -57,5 +61,6 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
 pub fn undo(planner: &mut Planner<'_>, node: &NodeFacts<'_>) -> Status {
     let mut waits = routes::undo(planner, node);
     waits.extend(pods::undo(planner, node));
+    waits.extend(requests::clear_ended(planner, node));
     Status { waits, ..Status::default() }
 }

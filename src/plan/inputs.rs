@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::model::time::Time;
-use crate::model::{Action, Answer, Call, CallKey, Picture, Pod, PodHistory, Policy};
+use crate::model::{Action, Answer, Call, CallKey, EvictionRequest, Picture, Pod, PodHistory, Policy, Query, Viewed};
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -66,6 +66,18 @@ impl<'a> Inputs<'a> {
     /// Whether the pod has ended or has been told to stop, even if no watch shows that yet.
     pub fn is_stopping(self, pod: &Pod) -> bool {
         !pod.is_running() || self.history(pod).is_some_and(|history| history.stopped.is_some())
+    }
+
+    /// The pods on that node, as far as they are watched.
+    pub fn pods_on(self, node: &str) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let objects = self.picture.views.get(&Query::pods_on(node)).and_then(|view| view.objects.as_ref());
+        objects.into_iter().flat_map(|objects| objects.values().filter_map(Pod::from_object))
+    }
+
+    /// Another drainer's request for a running pod, until it lapses.
+    pub fn request(self, pod: &Pod) -> Option<EvictionRequest> {
+        let request = pod.request.filter(|_| self.policy.assist && pod.is_running() && !pod.stays())?;
+        (!self.reached(request.lapses()) && request.is_live(self.now)).then_some(request)
     }
 
     /// When we last told a replica in that namespace to stop.

@@ -15,7 +15,7 @@ pub fn begin_or_end(planner: &mut Planner<'_>, node: &NodeFacts<'_>) -> Option<D
     let mut drain = current.unwrap_or_else(|| Drain { started: planner.inputs.now, ..Drain::default() });
     if drain.withdrawn.take().is_some() {
         // Pods may have come to the node meanwhile.
-        (drain.closed, drain.tolerating, drain.pods_gone, drain.finished) = Default::default();
+        (drain.closed, drain.tolerating, drain.pods_gone, drain.finished, drain.requests) = Default::default();
     }
     drain.causes = notices::in_force(planner).map(|heard| heard.notice.cause).collect();
     let verb = if planner.response.evict { "draining" } else { "assisting another drainer" };

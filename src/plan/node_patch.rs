@@ -40,13 +40,14 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
     let mut change = NodeChange { annotations: outdated_annotations(planner, node), ..unchanged.clone() };
     let blank = Saved::new(&planner.inputs.picture.instance.id);
     let stored = node.saved.as_ref().unwrap_or(&blank);
-    let saved = &mut planner.saved;
+    let (saved, policy) = (&mut planner.saved, planner.inputs.policy);
 
     let needs_label = saved.drain.as_ref().is_some_and(|drain| drain.leaving.is_some());
     let label;
     (change.cordon, saved.cordoned) = claim(planner.response.cordon, node.cordoned, stored.cordoned);
     (label, saved.labelled) = claim(needs_label, node.excluded, stored.labelled);
     saved.was_included = saved.labelled && (node.included || stored.was_included);
+    saved.unassisted = if policy.in_place_of_agent { stored.unassisted } else { !policy.assist };
     if let Some(set) = label {
         change.labels.insert(names::EXCLUSION_LABEL.into(), (set || stored.was_included).then(|| set.to_string()));
     }

@@ -95,7 +95,7 @@ fn report(planner: &mut Planner<'_>, facts: &PodFacts<'_>, drain: &Drain) {
         facts.leaving.iter().filter(|leaving| leaving.pod.detachment.is_none() && leaving.may_finish.is_none())
     {
         if let (Ok(MoveBy::InTheWay(why)), Some(replicas), true) =
-            (&leaving.move_by, &leaving.workload, planner.response.evict)
+            (&leaving.move_by, &leaving.workload, leaving.may_be_evicted(planner.response))
         {
             let message =
                 format!("{} cannot start a replacement first, so this pod is evicted: {why}", replicas.workload);

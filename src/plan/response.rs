@@ -8,8 +8,10 @@ use crate::model::time::Time;
 pub struct Response {
     pub cordon: bool,
     pub evacuate: bool,
-    /// Without it, pods that cannot be evacuated are left to another drainer.
+    /// Without it, a pod that cannot be evacuated is left to another drainer, until that asks the gate for it.
     pub evict: bool,
+    /// Only the pods that another drainer has asked the gate for are moved.
+    pub on_request: bool,
     pub leave_load_balancers: bool,
     /// EC2 takes the instance within two minutes.
     pub urgent: bool,

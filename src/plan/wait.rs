@@ -90,6 +90,10 @@ impl Waits {
         if waits.is_empty() { Ok(()) } else { Err(Self(waits)) }
     }
 
+    pub fn has_fault(&self) -> bool {
+        self.0.iter().any(|wait| wait.kind == WaitKind::Fault)
+    }
+
     /// Both results, or the waits of each that is not done.
     pub fn both<A, B>(one: Progress<A>, other: Progress<B>) -> Progress<(A, B)> {
         match (one, other) {

@@ -4,15 +4,30 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 use crate::model::{Action, Event, Outcome, StopMethod};
 use crate::plan::Plan;
 
-type By<M> = Family<[(&'static str, String); 1], M>;
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-fn by(label: &'static str, value: impl Into<String>) -> [(&'static str, String); 1] {
+/// A metric with one label.
+pub type By<M> = Family<[(&'static str, String); 1], M>;
+
+pub fn by(label: &'static str, value: impl Into<String>) -> [(&'static str, String); 1] {
     [(label, value.into())]
+}
+
+pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+pub fn encode(registry: &Registry) -> String {
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, registry);
+    text
 }
 
 pub struct Metrics {
@@ -31,15 +46,6 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone>(
-            registry: &mut Registry,
-            name: &str,
-            help: &str,
-            metric: M,
-        ) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let mut registry = Registry::with_prefix("lastcall");
         let to = &mut registry;
         // From a quarter of a second to over an hour.
@@ -136,9 +142,6 @@ impl Metrics {
     }
 
     pub fn encode(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+        encode(&self.registry)
     }
 }

@@ -13,6 +13,7 @@ mod crowd;
 mod deadlines;
 mod evacuation;
 mod faults;
+mod gate;
 mod hooks;
 mod identity;
 mod in_the_way;

@@ -1,4 +1,4 @@
-//! Beside another drainer. `kubectl drain` is the real program; the others' steps are replayed around it.
+//! Beside another drainer, with no gate. `kubectl drain` is the real program; the others' steps are replayed around it.
 
 use crate::support::*;
 
@@ -11,20 +11,10 @@ async fn cluster() -> (World, Machine, Agent) {
     (world, node, agent)
 }
 
-async fn taint(world: &World, node: &Machine, key: Option<&str>) {
-    world
-        .patch_node(node, json!({"spec": {"taints": key.map(|key| [json!({"key": key, "effect": "NoSchedule"})])}}))
-        .await;
-}
-
 /// Evicts the node's pods as an autoscaler does: those listed now, each tried until it is gone.
 async fn evict_all(world: &World, node: &Machine) {
     for pod in world.pods_on(node, "") {
-        let (path, eviction) = (
-            format!("/api/v1/namespaces/{{ns}}/pods/{}/eviction", pod.name),
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}),
-        );
-        until("the eviction is accepted", async || !matches!(world.request("POST", &path, eviction.clone()).await, Err(kube::Error::Api(status)) if status.code == 429)).await;
+        world.evict_with_retries(&pod.name).await;
     }
     world.emptied(node, "").await;
 }

@@ -4,5 +4,6 @@ mod facts;
 mod hook;
 mod notices;
 mod obstacles;
+mod requests;
 mod routes;
 mod steps;

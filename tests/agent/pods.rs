@@ -28,18 +28,20 @@ async fn daemon_set_static_and_finished_pods_stay_and_critical_ones_go_last() {
 }
 
 #[tokio::test]
-async fn a_pod_bound_just_after_the_cordon_is_evicted() {
-    let _calm = calm().await;
+async fn a_pod_bound_after_the_cordon_is_evicted() {
     let (world, node) = one_node().await;
-    let agent = world.agent(&node, &[]).await;
+    let _agent = world.agent(&node, &[]).await;
+    // It keeps the drain open, however long the late pod takes to be created.
+    world.deploy([immovable("first")]).await;
     world.scale_in(&node);
-    agent.says("cordoned the node").await;
+    until("the node is cordoned", async || world.is_cordoned(&node).await).await;
     world
         .deploy([App::pod("late")
             .pod_spec(json!({"nodeName": node.node}))
             .never_starts("ContainerCreating")
             .stops_in(seconds(3))])
         .await;
+    world.request("DELETE", "/api/v1/namespaces/{ns}/pods/first", Value::Null).await.unwrap();
     let completed = world.completed(&node).await;
     assert!(world.pods("late")[0].evicted && completed >= first_stopped(&world, &node, "late") + seconds(3));
 }

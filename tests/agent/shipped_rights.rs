@@ -44,7 +44,7 @@ async fn the_iam_policy_holds_exactly_the_calls_of_real_drains() {
 #[test]
 fn the_roles_hold_exactly_the_rights_that_check_asks_for() {
     let mut granted = BTreeSet::new();
-    for role in ControlPlane::chart(&[]).iter().filter(|object| object["rules"].is_array()) {
+    for role in ControlPlane::chart(&["gate.enabled=false"]).iter().filter(|object| object["rules"].is_array()) {
         for rule in role["rules"].as_array().unwrap() {
             for resource in strings(&rule["resources"]) {
                 let (group, shared) = (&strings(&rule["apiGroups"])[0], role["kind"] == "Role");

@@ -5,6 +5,7 @@
 
 mod api_server;
 mod cluster;
+mod drainers;
 mod kubectl;
 mod promises;
 mod races;
@@ -25,7 +26,7 @@ use lastcall::model::{Action, Picture, PodChange, Saved};
 use lastcall::plan::{Plan, WaitKind, plan};
 
 use promises::{Breach, Promise};
-use run::{Planner, run};
+use run::{Planner, run, yield_to_scenarios};
 use scenario::Scenario;
 
 fn number(variable: &str) -> Option<u64> {
@@ -49,6 +50,7 @@ fn shrink(mut scenario: Scenario, planner: Planner, mut breach: Breach) -> (Scen
 fn first_breach(seeds: Range<u64>, planner: Planner, counts: impl Fn(Promise) -> bool + Sync) -> Option<(u64, Breach)> {
     let next = AtomicU64::new(seeds.start);
     let search = || {
+        yield_to_scenarios();
         let mut untried = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < seeds.end);
         let breach = |seed: u64| {
             Some((seed, run(&Scenario::random(seed), planner, false).err().filter(|breach| counts(breach.promise))?))
@@ -62,9 +64,8 @@ fn first_breach(seeds: Range<u64>, planner: Planner, counts: impl Fn(Promise) ->
     })
 }
 
-#[tokio::test]
-async fn the_promises_hold_in_random_worlds() {
-    let _calm = crate::support::calm().await;
+#[test]
+fn the_promises_hold_in_random_worlds() {
     let (replay, worlds) = (number("SEED"), number("WORLDS"));
     let first = replay.unwrap_or(0);
     let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 2000 });
@@ -80,7 +81,12 @@ fn hook(name: &str) -> Action {
 }
 
 /// Each is the real planner with one fault put in.
-const BROKEN: [(Promise, Planner); 10] = [
+const BROKEN: [(Promise, Planner); 11] = [
+    (Promise::WhoeverDrains, |policy, picture, saved, now| {
+        let mut plan = plan(policy, picture, saved, now);
+        plan.actions.retain(|action| !matches!(action, Action::UpdateNode(_)));
+        plan
+    }),
     (Promise::NeverWorse, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         plan.actions.retain(|action| !matches!(action, Action::ListNodes(_)));
@@ -107,14 +113,7 @@ const BROKEN: [(Promise, Planner); 10] = [
         plan
     }),
     (Promise::MakeBeforeBreak, |policy, picture, saved, now| {
-        replacing(
-            policy,
-            picture,
-            saved,
-            now,
-            |change| matches!(change, PodChange::Detach(_)),
-            PodChange::Evict { evacuated: false, budget: None, grace: None },
-        )
+        replacing(policy, picture, saved, now, |change| matches!(change, PodChange::Detach(_)), PodChange::EVICT)
     }),
     (Promise::BudgetsHold, |policy, picture, saved, now| {
         replacing(
@@ -165,9 +164,8 @@ fn replacing(
     plan
 }
 
-#[tokio::test]
-async fn each_promise_is_caught_when_it_is_broken_on_purpose() {
-    let _calm = crate::support::calm().await;
+#[test]
+fn each_promise_is_caught_when_it_is_broken_on_purpose() {
     for (promise, planner) in BROKEN {
         let (seed, breach) = first_breach(0..20_000, planner, |broken| broken == promise)
             .unwrap_or_else(|| panic!("{promise:?} was not caught"));

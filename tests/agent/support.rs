@@ -19,6 +19,12 @@ pub async fn world() -> World {
     World::new(ControlPlane::shared(), binary().as_ref()).await
 }
 
+/// A world on a control plane of its own.
+pub async fn alone() -> World {
+    let _share = heavy().await;
+    World::new(ControlPlane::start(), binary().as_ref()).await
+}
+
 /// A world with one machine, which is where most scenarios begin.
 pub async fn one_node() -> (World, Machine) {
     let world = world().await;
@@ -33,17 +39,11 @@ pub async fn two_nodes() -> (World, Machine, Machine) {
     (world, machine, spare)
 }
 
-const SHARES: u32 = 2;
-static MACHINE: Semaphore = Semaphore::const_new(SHARES as usize);
+static MACHINE: Semaphore = Semaphore::const_new(2);
 
 /// Held by a scenario that loads the machine, so that few do at once.
 pub async fn heavy() -> SemaphorePermit<'static> {
     MACHINE.acquire().await.unwrap()
-}
-
-/// Held by a scenario that needs the machine to answer promptly, or that takes all of it.
-pub async fn calm() -> SemaphorePermit<'static> {
-    MACHINE.acquire_many(SHARES).await.unwrap()
 }
 
 pub trait Scenario {
@@ -221,4 +221,11 @@ pub async fn is_touched(world: &World, machine: &Machine) -> bool {
 /// A pod that its budget never lets go.
 pub fn immovable(name: &str) -> App {
     App::pod(name).budget(json!({"minAvailable": 1}))
+}
+
+/// Makes that the Node's one taint.
+pub async fn taint(world: &World, node: &Machine, key: Option<&str>) {
+    world
+        .patch_node(node, json!({"spec": {"taints": key.map(|key| [json!({"key": key, "effect": "NoSchedule"})])}}))
+        .await;
 }

@@ -7,7 +7,7 @@ use crate::support::*;
 const SHARED: &str = "/api/v1/namespaces/{ns}/configmaps/lastcall-survey";
 
 async fn twenty_nodes_stay_within_the_limits(surveyed: bool) {
-    let _calm = calm().await;
+    let _share = heavy().await;
     let world = world().await;
     let departure = fleet::scale_in(&world, Shape { surveyed, ..Shape::TWENTY }).await;
     assert!(

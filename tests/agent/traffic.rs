@@ -14,21 +14,19 @@ pub async fn node_port(world: &World, service: &str) -> u16 {
 #[tokio::test]
 async fn pods_that_take_traffic_here_outlive_the_delay_and_others_do_not_wait() {
     let (world, node, spare) = two_nodes().await;
-    let host_port =
-        App::deployment("host-port", 1).container(json!({"ports": [{"containerPort": 80, "hostPort": 8080}]}));
     let apps = [
         local(App::deployment("local", 2).max_surge(1)),
-        host_port,
+        App::deployment("host-port", 1).on_host_port(8080),
         App::deployment("plain", 1).service(json!({"type": "NodePort"})),
     ];
     world.deploy(apps.map(|app| app.on([&node]))).await;
     let port = node_port(&world, "local").await;
-    world.add(Balancer::application("web", 10).with(&node.id, port).with(&spare.id, port));
+    world.add(Balancer::application("web", 30).with(&node.id, port).with(&spare.id, port));
     let _agent = world.agent(&node, &[]).await;
     world.scale_in(&node);
     world.completed(&node).await;
 
-    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(10);
+    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(30);
     assert!(first_stopped(&world, &node, "plain") < drained);
     for (app, replicas) in [("local", 2), ("host-port", 1)] {
         assert!(first_stopped(&world, &node, app) >= drained, "{app}");

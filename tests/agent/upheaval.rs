@@ -114,9 +114,9 @@ async fn the_agent_is_restarted_when_the_drain_is_older_than_the_surge_timeout()
             .max_surge(1)
             .on([&node])
             .starts_in(seconds(1))
-            .annotate("lastcall/wait", "14s")])
+            .annotate("lastcall/wait", "32s")])
         .await;
-    let flags = ["--surge-timeout=12s"];
+    let flags = ["--surge-timeout=30s"];
     let mut agent = world.agent(&node, &flags).await;
     world.scale_in(&node);
     released(&world, "web").await;

@@ -4,11 +4,6 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-async fn alone() -> World {
-    let _share = heavy().await;
-    World::new(ControlPlane::start(), binary().as_ref()).await
-}
-
 async fn with_bindings() -> World {
     let world = alone().await;
     world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;

@@ -3,6 +3,46 @@ app.kubernetes.io/name: lastcall
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{- define "lastcall.gateLabels" -}}
+app.kubernetes.io/name: lastcall-gate
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Empty where no agent would take up the gate's requests. */}}
+{{- define "lastcall.hasGate" -}}
+{{- if and .Values.gate.enabled .Values.assist (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
+{{- define "lastcall.pullSecrets" }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+{{- end }}
+
+{{- define "lastcall.podSecurity" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+{{- end }}
+
+{{/* What the agent's container and the gate's have in common. */}}
+{{- define "lastcall.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
 {{/* A CEL condition: the caller is an agent. */}}
 {{- define "lastcall.isAgent" -}}
 request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lastcall'
@@ -28,4 +68,10 @@ Rules list what may differ, so a field that Kubernetes adds later is closed from
     variables.{{ $name }}Before.filter(key, !(key in variables.{{ $name }}After)) +
     variables.{{ $name }}After.filter(key, !(key in variables.{{ $name }}Before) ||
     variables.{{ $name }}Before[key] != variables.{{ $name }}After[key])
+{{- end }}
+
+{{/* The CEL variable `fields`: the metadata that has changed, less what the API server itself writes. */}}
+{{- define "lastcall.changedFields" -}}
+- name: fields
+  expression: variables.metadata.filter(key, !(key in ['managedFields', 'resourceVersion', 'generation']))
 {{- end }}

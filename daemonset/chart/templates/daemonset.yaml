@@ -70,28 +70,17 @@ spec:
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: {{ .Values.dnsPolicy }}
       enableServiceLinks: false
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "lastcall.pullSecrets" . }}
       {{- range $field := list "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $field }}
       {{ $field }}:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "lastcall.podSecurity" . | nindent 6 }}
       containers:
         - name: lastcall
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "lastcall.container" . | nindent 10 }}
           args: [run]
           # Variables rather than flags, so that `lastcall check` in this container has the same settings.
           env:
@@ -141,12 +130,6 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          terminationMessagePolicy: FallbackToLogsOnError
           {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}

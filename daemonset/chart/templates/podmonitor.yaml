@@ -19,4 +19,26 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
+{{- if include "lastcall.hasGate" . }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: lastcall-gate
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- merge (include "lastcall.gateLabels" . | fromYaml) (.Values.podMonitor.labels | default dict) | toYaml | nindent 4 }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: lastcall-gate
+  podMetricsEndpoints:
+    - port: https
+      scheme: https
+      interval: {{ .Values.podMonitor.interval }}
+      # The gate's certificate is its own, and the scrape carries no secret.
+      tlsConfig:
+        insecureSkipVerify: true
+{{- end }}
 {{- end }}

@@ -39,9 +39,7 @@ spec:
     {{- include "lastcall.changes" (list "annotations" "metadata.?annotations") | nindent 4 }}
     {{- include "lastcall.changes" (list "spec" "?spec") | nindent 4 }}
     {{- include "lastcall.changes" (list "status" "?status") | nindent 4 }}
-    # The API server itself writes the fields that are left out here.
-    - name: fields
-      expression: variables.metadata.filter(key, !(key in ['managedFields', 'resourceVersion', 'generation']))
+    {{- include "lastcall.changedFields" . | nindent 4 }}
     - name: ownersBefore
       expression: dyn(oldObject).metadata.?ownerReferences.orValue([])
     - name: ownersAfter
@@ -106,6 +104,7 @@ spec:
         !(key in variables.labelsBefore && key in variables.labelsAfter)) &&
         variables.annotations.all(key,
         key in ['lastcall/released', 'lastcall/detached-from-rollout', 'lastcall/leaving'] ||
+        key == 'lastcall/eviction-request' && !(key in variables.annotationsAfter) ||
         key == 'cluster-autoscaler.kubernetes.io/safe-to-evict' &&
         ('lastcall/released' in variables.annotations || 'lastcall/detached-from-rollout' in variables.annotations))
     - reason: Forbidden

@@ -33,7 +33,13 @@ fn causes_on_node(inputs: Inputs<'_>, saved: &Saved, node: &Node) -> impl Iterat
         });
     let cordoned_by_another = node.cordoned && !node.saved.as_ref().is_some_and(|stored| stored.cordoned);
     let assisting = saved.notices.contains_key(Cause::OtherDrainer.name());
-    let other_drainer = cordoned_by_another && (assisting || evicted_by_another && saved.drain.is_none());
+    let is_asked = node.cordoned && inputs.pods_on(&node.name).any(|pod| inputs.request(pod).is_some());
+    // A drainer that has emptied the node has no more to ask, and the node is still on its way out.
+    let has_stopped_asking = saved.drain.as_ref().and_then(|drain| drain.requests).is_some_and(|requests| {
+        inputs.reached(requests.lapses()) && inputs.pods_on(&node.name).any(|pod| pod.is_running() && !pod.stays())
+    });
+    let other_drainer = is_asked
+        || cordoned_by_another && (assisting && !has_stopped_asking || evicted_by_another && saved.drain.is_none());
     [
         (Cause::Requested, node.drain_requested && !node.has_inherited_request(&picture.instance.id)),
         (Cause::Autoscaler, policy.assist && node.autoscaler_taint.is_some()),

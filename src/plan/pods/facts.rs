@@ -19,6 +19,7 @@ use crate::plan::fact::{Fact, Unknown};
 use crate::plan::inputs::Inputs;
 use crate::plan::node::NodeFacts;
 use crate::plan::planner::Reader;
+use crate::plan::requests;
 use crate::plan::response::{Deadline, Response};
 use crate::plan::routes::{self, Backend, Presence};
 
@@ -48,6 +49,9 @@ pub struct PodFacts<'a> {
     pub is_current: bool,
     /// Kubernetes answers, but refuses something that a pod's move needs.
     pub has_failing_call: bool,
+    pub autoscaler_taint: Option<&'static str>,
+    /// When the gate stops holding the other drainer's evictions.
+    pub held_until: Option<Time>,
 }
 
 impl<'a> PodFacts<'a> {
@@ -72,9 +76,19 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
     }
     leaving
         .sort_by_key(|LeavingPod { pod, order, .. }| (pod.mark.is_none(), pod.detachment.is_none(), *order, &pod.id));
-    let facts = PodFacts { leaving, staying, order: None, is_current, has_failing_call: false };
+    let facts = PodFacts {
+        leaving,
+        staying,
+        order: None,
+        is_current,
+        has_failing_call: false,
+        autoscaler_taint: node.own().and_then(|own| own.autoscaler_taint),
+        held_until: node.own().and_then(|own| requests::held_until(own, situation.drain)),
+    };
     let is_ours_to_stop = |leaving: &&LeavingPod<'_>| {
-        situation.response.evict || leaving.is_for_evacuation() || !leaving.pod.is_running()
+        leaving.may_be_evicted(situation.response)
+            || leaving.may_be_replaced(situation.response) && leaving.is_for_evacuation()
+            || !leaving.pod.is_running()
     };
     let order = facts.awaited().filter(is_ours_to_stop).map(|leaving| leaving.order).min();
     // What refused one pod to the end is likely to refuse the next, which then need not wait as long again.
@@ -101,6 +115,7 @@ fn derive_pod<'a>(
         latest: Some(pod),
         phase: phase(inputs, node, situation.saved, pod, last_moment),
         order: Order::of(inputs, situation.response, pod),
+        request: inputs.request(pod).filter(|_| drain.withdrawn.is_none()),
         last_moment,
         evict_from: None,
         stop_by: situation.deadline.and_then(|deadline| stop_by(pod, deadline)),

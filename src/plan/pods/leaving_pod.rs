@@ -7,10 +7,11 @@ use super::method::MoveBy;
 use super::quota::Quotas;
 use super::replicas::Replicas;
 use super::staying::Order;
-use crate::model::time::Time;
-use crate::model::{Budget, Drain, Pod, PodChange, Workload, WorkloadKind};
+use crate::model::time::{Time, seconds};
+use crate::model::{Budget, Drain, EvictionRequest, Pod, PodChange, Workload, WorkloadKind};
 use crate::plan::fact::{Fact, Unknown};
 use crate::plan::inputs::Inputs;
+use crate::plan::response::Response;
 use crate::plan::routes::Backend;
 
 /// Where a pod stands. Only one that is in traffic or out of traffic goes through the steps.
@@ -36,6 +37,8 @@ pub struct LeavingPod<'a> {
     pub(super) latest: Option<&'a Pod>,
     pub phase: Phase,
     pub order: Order,
+    /// Another drainer's, through the gate.
+    pub request: Option<EvictionRequest>,
     pub last_moment: Option<Time>,
     /// When plain eviction has to begin, for its workload's pods to go one by one. Only where that may be needed.
     pub evict_from: Option<Time>,
@@ -79,6 +82,14 @@ impl<'a> LeavingPod<'a> {
         self.replicas().filter(|_| self.is_for_evacuation() && !self.has_given_up_on_calls)
     }
 
+    pub fn may_be_evicted(&self, response: Response) -> bool {
+        response.evict || self.request.is_some()
+    }
+
+    pub fn may_be_replaced(&self, response: Response) -> bool {
+        !response.on_request || self.request.is_some() || self.pod.detached
+    }
+
     pub fn is_for_evacuation(&self) -> bool {
         self.move_by == Ok(MoveBy::Evacuation)
     }
@@ -105,7 +116,11 @@ impl<'a> LeavingPod<'a> {
 
     pub fn eviction(&self, now: Time) -> PodChange {
         let budget = self.budgets.first().map(|budget| budget.version);
-        PodChange::Evict { evacuated: self.pod.detached, budget, grace: cut_grace(self.pod, self.stop_by, now) }
+        let asked = self.request.and_then(|request| request.grace_seconds).map(seconds);
+        let grace = cut_grace(self.pod, self.stop_by, now).into_iter().chain(asked).min();
+        // A pod that is not ready goes without being counted. If it has just turned ready, another node may count on it.
+        let version = (!self.is_ready() && self.workload.is_some()).then_some(self.latest().version);
+        PodChange::Evict { evacuated: self.pod.detached, budget, grace, version }
     }
 
     /// The minimum available, which a PodDisruptionBudget replaces. It always lets one pod go.

@@ -64,7 +64,7 @@ pub fn reason_to_stay(inputs: Inputs<'_>, response: Response, drain: &Drain, pod
         (pod.stays(), "DaemonSet pod"),
         (pod.finished, "finished"),
         (drain.withdrawn.is_some() && !pod.detached, "the drain is withdrawn"),
-        (is_successor, "came back to the cordoned node"),
+        (is_successor && inputs.request(pod).is_none(), "came back to the cordoned node"),
     ]
     .into_iter()
     .find_map(|(applies, why)| applies.then_some(why))

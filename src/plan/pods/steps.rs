@@ -10,6 +10,7 @@ mod await_quota;
 mod await_replacement;
 mod fall_back;
 mod keep_available;
+mod keep_last_pod;
 mod leave_routes;
 mod leave_to_other_drainer;
 mod let_finish;
@@ -27,6 +28,7 @@ pub use signal_operator::denial;
 
 pub const STEPS: &[&dyn Step] = &[
     &await_cordon::AwaitCordon,
+    &leave_to_other_drainer::LeaveToOtherDrainer::BeforeReplacement,
     &let_finish::LetFinish::BeforeReplacement,
     &await_facts::AwaitFacts,
     &reattach::Reattach,
@@ -34,11 +36,12 @@ pub const STEPS: &[&dyn Step] = &[
     &start_replacement::StartReplacement,
     &let_finish::LetFinish::BeforeStop,
     &await_replacement::AwaitReplacement,
-    &leave_to_other_drainer::LeaveToOtherDrainer,
+    &leave_to_other_drainer::LeaveToOtherDrainer::BeforeStop,
     &await_consul_checks::AwaitConsulChecks,
     &leave_routes::LeaveRoutes(Scope::Node),
     &await_order::AwaitOrder,
     &await_other_node::AwaitOtherNode,
+    &keep_last_pod::KeepLastPod,
     &signal_operator::SignalOperator,
     &await_budget::AwaitBudget,
     &keep_available::KeepAvailable,

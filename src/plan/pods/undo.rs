@@ -39,6 +39,7 @@ fn next_change(planner: &Planner<'_>, pod: &Pod) -> Option<PodChange> {
             evacuated: true,
             budget: None,
             grace: None,
+            version: None,
         }),
     }
 }

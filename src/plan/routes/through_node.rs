@@ -32,7 +32,9 @@ impl Route for ThroughNode {
     fn await_quiet(&self, planner: &mut Planner<'_>, drain: &Drain, backend: &Backend<'_>) -> Result<(), Wait> {
         let is_leaving = planner.response.leave_load_balancers && drain.load_balancers_left.is_none();
         match is_leaving && backend.is_reached_through_node() {
-            true => Err(Wait::new(WaitKind::Turn, "takes a load balancer's traffic here until that has drained")),
+            true => {
+                Err(Wait::new(WaitKind::LoadBalancer, "takes a load balancer's traffic here until that has drained"))
+            }
             false => Ok(()),
         }
     }

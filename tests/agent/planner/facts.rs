@@ -27,10 +27,18 @@ pub type Case<T> = (&'static str, fn(&mut Facts), T);
 
 /// Runs every case, and names all that fail.
 pub fn check<T: Debug, R: Debug + PartialEq<T>>(base: fn() -> Facts, outcome: fn(&Plan) -> R, cases: &[Case<T>]) {
+    check_facts(base, |facts| outcome(&facts.plan()), cases);
+}
+
+pub fn check_facts<T: Debug, R: Debug + PartialEq<T>>(
+    base: fn() -> Facts,
+    outcome: impl Fn(&Facts) -> R,
+    cases: &[Case<T>],
+) {
     let run = |(name, change, expected): &Case<T>| {
         let mut facts = base();
         change(&mut facts);
-        let got = outcome(&facts.plan());
+        let got = outcome(&facts);
         (got != *expected).then(|| format!("{name}: expected {expected:?}, got {got:?}"))
     };
     let failures: Vec<String> = cases.iter().filter_map(run).collect();
@@ -52,6 +60,7 @@ pub struct Facts {
     /// The names of ready pods that no EndpointSlice shows as ready.
     pub not_in_endpoints: Vec<&'static str>,
     pub targets: BTreeMap<TargetGroup, Vec<TargetHealth>>,
+    pub has_gate: bool,
     pub lifecycle_state: &'static str,
     pub hooks: Vec<Hook>,
     pub consul: ConsulListing,
@@ -91,6 +100,7 @@ impl Facts {
             bindings: Vec::new(),
             not_in_endpoints: Vec::new(),
             targets: BTreeMap::new(),
+            has_gate: false,
             lifecycle_state: "InService",
             hooks: Vec::new(),
             consul: ConsulListing { critical: Some([].into()), ..ConsulListing::default() },
@@ -324,6 +334,8 @@ impl Facts {
             _ if self.failing.contains(&read.key().operation) => return Err("denied".into()),
             Action::Report(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(..) => Outcome::Done,
             Action::ListNodes(keys) => Outcome::NodeGroups(keys.clone(), self.node_groups.clone()),
+            Action::ProbeGate if self.has_gate => Outcome::Done,
+            Action::ProbeGate => Outcome::Gone,
             Action::ListQuotas(_) => Outcome::Quotas(self.quotas.clone()),
             Action::ReadAdvicePlaces => Outcome::AdvicePlaces(self.advice_places.clone()),
             Action::CountPods(_) => Outcome::Pods(self.pods_here()),

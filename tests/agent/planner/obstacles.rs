@@ -134,7 +134,7 @@ fn another_controllers_pods_keep_the_minimum_and_get_their_attempt() {
         facts.target("pods", POD, Health::Serving);
     }
     fn deny(facts: &mut Facts) {
-        facts.answer_for_pod(PodChange::Evict { evacuated: false, budget: Some(1), grace: None }, Ok(Outcome::Denied("no".into())));
+        facts.answer_for_pod(PodChange::Evict { evacuated: false, budget: Some(1), grace: None, version: None }, Ok(Outcome::Denied("no".into())));
     }
     check(base, |plan| format!("{}, {}; {}", next(plan), next_for(plan, "web-1"), calls(plan)), &[
         ("no budget", |_| {}, "Mark, wait: MinAvailable; "),

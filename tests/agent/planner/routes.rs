@@ -135,13 +135,13 @@ fn drained_from(facts: &mut Facts, name: &str, seconds_ago: i64) {
 #[rustfmt::skip]
 fn a_pod_that_is_reached_through_the_node_outlives_its_traffic() {
     check(through_node, next_and_calls, &[
-        ("the node is registered", |_| {}, "wait: Turn; Deregister i-0"),
-        ("the label is not on yet", |f| f.node.excluded = false, "wait: Turn"),
-        ("which a spot notice waits 2 s for", |f| { f.spot(); f.node.excluded = false; f.elapsed = 2; }, "wait: Turn; Deregister i-0"),
+        ("the node is registered", |_| {}, "wait: LoadBalancer; Deregister i-0"),
+        ("the label is not on yet", |f| f.node.excluded = false, "wait: LoadBalancer"),
+        ("which a spot notice waits 2 s for", |f| { f.spot(); f.node.excluded = false; f.elapsed = 2; }, "wait: LoadBalancer; Deregister i-0"),
         ("the pod has no host port", |f| f.pod().host_ports.clear(), "Evict; Deregister i-0"),
-        ("but a Local Service", |f| { f.pod().host_ports.clear(); f.service().local_ports = vec![80]; }, "wait: Turn; Deregister i-0"),
+        ("but a Local Service", |f| { f.pod().host_ports.clear(); f.service().local_ports = vec![80]; }, "wait: LoadBalancer; Deregister i-0"),
         ("the delay is over", |f| drained_from(f, "nodes", 20), "Evict"),
-        ("but not a network load balancer's hold", |f| drained_from(f, "network", 119), "wait: Turn"),
+        ("but not a network load balancer's hold", |f| drained_from(f, "network", 119), "wait: LoadBalancer"),
         ("that is over too", |f| drained_from(f, "network", 120), "Evict"),
         ("the drain is over", |f| f.node.drain_requested = false, "nothing; Register i-0"),
         ("but our label is still on", |f| (f.node.drain_requested, f.stored().labelled) = (false, true), "nothing"),
@@ -185,5 +185,5 @@ fn advice_leaves_the_node_in_its_load_balancers_while_its_only_pod_has_nowhere_t
     facts.hear(Notice::new(Cause::Rebalance, Source::Imds, at(0)));
     assert_eq!(next_and_calls(&facts.plan()), "wait: NoReplacement");
     facts.node_groups.push(NodeGroup { is_schedulable: true, names: ["other".into()].into(), ..NodeGroup::default() });
-    assert_eq!(next_and_calls(&facts.plan()), "wait: Turn; Deregister i-0");
+    assert_eq!(next_and_calls(&facts.plan()), "wait: LoadBalancer; Deregister i-0");
 }

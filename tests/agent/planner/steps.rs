@@ -11,7 +11,7 @@ fn replaced() -> Facts {
 }
 
 fn evict() -> PodChange {
-    PodChange::Evict { evacuated: false, budget: Some(1), grace: None }
+    PodChange::Evict { evacuated: false, budget: Some(1), grace: None, version: None }
 }
 
 #[test]
@@ -27,6 +27,20 @@ fn a_pods_phase_decides_whether_it_takes_the_steps() {
         ("at its last moment", |f| { f.spot(); f.elapsed = 85; }, "Delete"),
         ("a volume brings that forward", |f| { f.spot(); f.pod().has_inline_disk = true; f.elapsed = 55; }, "Delete"),
         ("long grace takes half of the notice", |f| { f.spot(); f.pod().grace = seconds(3600); f.elapsed = 54; }, "Evict"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_replica_that_is_not_ready_is_evicted_only_if_it_still_is_not() {
+    let version = |plan: &Plan| plan.actions.iter().find_map(|action| match action {
+        Action::ChangePod(_, PodChange::Evict { version, .. }) => Some(*version),
+        _ => None,
+    });
+    check(Facts::stateful_set, version, &[
+        ("not ready", |f| (f.pod().ready_since, f.pod().version) = (None, 7), Some(Some(7))),
+        ("it had changed", |f| { f.pod().ready_since = None; f.answer_for_pod(evict(), Ok(Outcome::Conflict)); f.elapsed = 1; }, Some(Some(0))),
+        ("ready", |f| f.mark(), Some(None)),
     ]);
 }
 

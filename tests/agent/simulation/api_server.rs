@@ -17,6 +17,11 @@ impl Cluster {
         let (app, before) = (self.pods[index].app, self.pods[index].facts.clone());
         let controller = self.controller(app);
         match change {
+            PodChange::Evict { version: Some(version), .. } if *version != before.version => return Outcome::Conflict,
+            PodChange::ClearRequest => {
+                self.edit(index).request = None;
+                return Outcome::Written(self.version);
+            }
             PodChange::Evict { .. }
                 if before.is_running()
                     && !before.pending

@@ -6,7 +6,7 @@ use lastcall::model::PodChange;
 
 use super::cluster::{Cluster, Running};
 use super::promises::{Breach, Promise, require};
-use super::run::{END, World};
+use super::run::World;
 use super::scenario::{AppKind, Readiness, Rule, Scenario, Warning};
 use super::scheduler;
 
@@ -41,7 +41,7 @@ pub fn drain(scenario: &Scenario) -> Ending {
     let mut cluster = Cluster::new(scenario);
     let mut tries: Vec<Option<u64>> = (0..scenario.nodes).map(|node| scenario.first_notice(node)).collect();
     let mut cluster_due = Some(0);
-    while let Some(now) = tries.iter().flatten().copied().chain(cluster_due).min().filter(|now| *now < END) {
+    while let Some(now) = tries.iter().flatten().copied().chain(cluster_due).min().filter(|now| *now < scenario.end()) {
         cluster.advance(now);
         let due: Vec<usize> = (0..scenario.nodes).filter(|node| tries[*node] == Some(now)).collect();
         for node in &due {
@@ -50,7 +50,7 @@ pub fn drain(scenario: &Scenario) -> Ending {
         for node in due {
             for index in 0..cluster.pods.len() {
                 if cluster.pods[index].node == Some(node) && cluster.pods[index].facts.is_running() {
-                    cluster.change_pod(index, &PodChange::Evict { evacuated: false, budget: None, grace: None }, now);
+                    cluster.change_pod(index, &PodChange::EVICT, now);
                 }
             }
             tries[node] =

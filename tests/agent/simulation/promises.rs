@@ -29,6 +29,7 @@ pub enum Promise {
     CrashAnywhere,
     GoodNeighbour,
     NeverWorse,
+    WhoeverDrains,
     EveryDrainEnds,
 }
 
@@ -75,7 +76,7 @@ fn last_moment(world: &World, pod: &Running) -> Option<u64> {
 }
 
 /// When the node's last target will have drained, if all have been deregistered.
-fn out_of_balancers(world: &World, node: usize) -> Option<u64> {
+pub fn out_of_balancers(world: &World, node: usize) -> Option<u64> {
     let slots = world
         .scenario
         .balancers
@@ -128,6 +129,18 @@ impl Judge {
     pub fn planned(&mut self) -> Result<(), Breach> {
         self.plans += 1;
         require!(self.plans < MOST_PLANS, EveryDrainEnds, "the agents are in a busy loop");
+        Ok(())
+    }
+
+    /// The gate has had to let one of the app's pods go.
+    pub fn excuse(&mut self, app: usize) {
+        self.damaged.insert(app);
+    }
+
+    /// Judges the end of a ready pod, whoever evicts it.
+    pub fn permit_loss(&self, world: &World, pod: &Running) -> Result<(), Breach> {
+        let (id, now, left) = (&pod.facts.id, world.now, world.cluster.ready(pod.app) - 1);
+        require!(left >= self.must_keep(world, pod), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
         Ok(())
     }
 
@@ -186,6 +199,7 @@ impl Judge {
                         };
                         self.had.insert(id.uid.clone(), world.cluster.pods.iter().filter(is_known).count() as u32);
                     }
+                    PodChange::Evict { version: Some(version), .. } if *version != pod.facts.version => {}
                     PodChange::Evict { .. } if is_pinned_and_refused(world, pod) => {}
                     PodChange::Evict { .. } if pod.facts.ready_since.is_some() => self.permit_eviction(world, pod)?,
                     _ => {}
@@ -249,9 +263,8 @@ impl Judge {
         Ok(())
     }
 
-    fn permit_eviction(&mut self, world: &World, pod: &Running) -> Result<(), Breach> {
-        let (spec, left, now, id) =
-            (&world.cluster.apps[pod.app], world.cluster.ready(pod.app) - 1, world.now, &pod.facts.id);
+    fn permit_eviction(&self, world: &World, pod: &Running) -> Result<(), Breach> {
+        let (spec, now, id) = (&world.cluster.apps[pod.app], world.now, &pod.facts.id);
         let is_drained = out_of_balancers(world, pod.node.unwrap()).is_some_and(|at| at <= now);
         // A withdrawal may come while the eviction is on its way.
         let is_withdrawn = is_withdrawn(world, pod.node.unwrap());
@@ -284,12 +297,7 @@ impl Judge {
             NeverEarly,
             "{id} was out of traffic for {out_for:?} at {now}"
         );
-        require!(left >= self.must_keep(world, pod), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
-        // It went as an unready pod, and another node may have counted it in the meantime.
-        if is_news && pod.facts.mark.is_none() {
-            self.damaged.insert(pod.app);
-        }
-        Ok(())
+        self.permit_loss(world, pod)
     }
 
     /// Judges the world as it stands.

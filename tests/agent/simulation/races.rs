@@ -2,10 +2,11 @@
 
 use lastcall::plan::plan;
 
-use super::run::run;
-use super::scenario::{AppKind, AppSpec, Exposure, Fault, Scenario, Service, Warning};
+use super::run::{run, yield_to_scenarios};
+use super::scenario::{AppKind, AppSpec, Drainer, Exposure, Fault, Scenario, Service, Warning};
 
 fn holds(scenario: Scenario) {
+    yield_to_scenarios();
     for seed in 0..50 {
         run(&Scenario { seed, ..scenario.clone() }, plan, false)
             .unwrap_or_else(|breach| panic!("seed {seed}: {breach:?}"));
@@ -81,4 +82,18 @@ fn a_node_that_was_drained_long_before_its_scale_in_is_not_late() {
         (0, 300_000, Warning::ScaleIn { hook_after: 3000 }),
     ];
     run(&Scenario { nodes: 1, notices, ..Scenario::default() }, plan, false).unwrap();
+}
+
+#[test]
+fn with_no_room_or_a_dead_agent_no_drainer_is_held_until_it_gives_up() {
+    let apps =
+        vec![deployment(2, 1, 3000, Exposure::None), AppSpec { exposure: Exposure::HostPort, ..AppSpec::default() }];
+    for drainer in [Drainer::ClusterAutoscaler, Drainer::Karpenter, Drainer::Eks] {
+        for faults in [vec![], vec![Fault::Crash { node: 0, at: 30_000, down: Warning::NEVER }]] {
+            let (apps, notices) = (apps.clone(), vec![(0, 1000, Warning::Drainer(drainer))]);
+            let scenario =
+                Scenario { nodes: 1, apps, balancers: vec![300_000], notices, faults, ..Scenario::default() };
+            run(&scenario, plan, false).unwrap();
+        }
+    }
 }

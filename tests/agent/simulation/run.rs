@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use lastcall::agent::bookkeeping::{Bookkeeping, DiscoveryChange};
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
+use lastcall::gate::verdict::SilentAgents;
 use lastcall::model::Policy;
 use lastcall::model::notice::metadata::Topic;
 use lastcall::model::time::{Time, millis};
@@ -17,8 +18,8 @@ use lastcall::plan::Plan;
 use super::cluster::{Cluster, time};
 use super::promises::{Breach, Judge};
 use super::routes::Routes;
-use super::scenario::{Fault, Scenario, Service, Warning};
-use super::scheduler;
+use super::scenario::{Drainer, Fault, Scenario, Service, Warning};
+use super::{drainers, scheduler};
 
 pub type Planner = fn(&Policy, &Picture, &Saved, Time) -> Plan;
 
@@ -27,11 +28,17 @@ pub const DRAIN_TIMEOUT: u64 = 400_000;
 pub const HEARTBEAT_TIMEOUT: u64 = 180_000;
 pub const PORTS: [i32; 2] = [80, 443];
 pub const CONSUL_BUFFER: u64 = 5000;
-pub const END: u64 = 600_000;
+
+/// Gives this thread only the processor time that the scenarios on a real control plane leave.
+pub fn yield_to_scenarios() {
+    rustix::process::setpriority_process(None, 19).unwrap();
+}
 
 #[derive(Debug)]
 enum Happening {
     Warn(Warning),
+    /// Another drainer tries the node's pods, as it first did at that time.
+    Evict(Drainer, u64),
     Withdraw,
     Reclaim,
     Crash,
@@ -71,6 +78,7 @@ pub struct World<'s> {
     pub cluster: Cluster,
     pub instances: Vec<Ec2>,
     pub routes: Routes,
+    pub silent_agents: SilentAgents,
     agents: Vec<Agent>,
     /// By time and order of arrival, each with its node.
     events: BTreeMap<(u64, u64), (usize, Happening)>,
@@ -88,8 +96,15 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
     let policy = Policy { consul_buffer: scenario.has_consul().then(|| millis(CONSUL_BUFFER)), ..policy };
     let (mut world, mut judge) = (World::new(scenario), Judge::default());
     let (mut cluster_due, mut shown) = (Some(0), (0, false));
-    while let Some(now) =
-        world.events.keys().next().map(|(at, _)| *at).into_iter().chain(cluster_due).min().filter(|now| *now < END)
+    while let Some(now) = world
+        .events
+        .keys()
+        .next()
+        .map(|(at, _)| *at)
+        .into_iter()
+        .chain(cluster_due)
+        .min()
+        .filter(|now| *now < scenario.end())
     {
         world.now = now;
         world.cluster.advance(now);
@@ -100,6 +115,7 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
                 && matches!(
                     event,
                     Happening::Warn(_)
+                        | Happening::Evict(..)
                         | Happening::Withdraw
                         | Happening::Reclaim
                         | Happening::Crash
@@ -119,8 +135,10 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
         let state = (world.cluster.version, scenario.is_down(Service::Kubernetes, now));
         world.feed_watches(std::mem::replace(&mut shown, state) != state);
         judge.observe(&world)?;
+        drainers::judge_karpenter(&world)?;
     }
-    world.now = END;
+    world.now = scenario.end();
+    drainers::judge_end(&world)?;
     judge.conclude(&world)
 }
 
@@ -132,6 +150,7 @@ impl<'s> World<'s> {
             cluster: Cluster::new(scenario),
             instances: (0..=scenario.nodes + scenario.more_zones).map(|_| Ec2::default()).collect(),
             routes: Routes::default(),
+            silent_agents: SilentAgents::default(),
             agents: (0..scenario.nodes).map(|_| Agent::default()).collect(),
             events: BTreeMap::new(),
             scheduled: 0,
@@ -190,6 +209,15 @@ impl<'s> World<'s> {
             Happening::Warn(Warning::Request { withdrawn_after }) => {
                 self.cluster.edit_node(node).drain_requested = true;
                 self.at(now + withdrawn_after, node, Happening::Withdraw);
+            }
+            Happening::Warn(Warning::Drainer(drainer)) => {
+                let first = now + drainer.begin(self, node);
+                self.at(first, node, Happening::Evict(drainer, first));
+            }
+            Happening::Evict(drainer, first) => {
+                let again = drainer.evict(self, judge, node, first)?;
+                again.into_iter().for_each(|at| self.at(at, node, Happening::Evict(drainer, first)));
+                return Ok(false);
             }
             Happening::Withdraw => self.cluster.edit_node(node).drain_requested = false,
             Happening::Crash | Happening::Reclaim => {
@@ -366,6 +394,10 @@ impl<'s> World<'s> {
         Ok(())
     }
 
+    pub fn is_agent_down(&self, node: usize) -> bool {
+        self.agents[node].books.is_none()
+    }
+
     pub fn is_held(&self, node: usize) -> bool {
         self.instances[node].hook_begins.is_some_and(|at| at <= self.now) && self.instances[node].completed.is_none()
     }
@@ -434,7 +466,7 @@ impl<'s> World<'s> {
             Action::ListNodes(keys) => {
                 return Outcome::NodeGroups(keys.clone(), scheduler::node_groups(&self.cluster, now));
             }
-            Action::Report(_) => {}
+            Action::Report(_) | Action::ProbeGate => {}
             other => panic!("{other:?} is not modelled"),
         }
         Outcome::Done

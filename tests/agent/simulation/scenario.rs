@@ -94,6 +94,15 @@ pub enum Warning {
     Request {
         withdrawn_after: u64,
     },
+    Drainer(Drainer),
+}
+
+/// kops does as EKS does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drainer {
+    ClusterAutoscaler,
+    Karpenter,
+    Eks,
 }
 
 impl Warning {
@@ -160,6 +169,11 @@ impl Scenario {
                 notices.push((node, 1000 + random.u64(0..2) * random.u64(0..15_000), kind));
             }
         }
+        if seed % 5 == 4 {
+            let drainer = [Drainer::ClusterAutoscaler, Drainer::Karpenter, Drainer::Eks][seed as usize / 5 % 3];
+            notices.dedup_by_key(|(node, ..)| *node);
+            notices.iter_mut().for_each(|(_, _, warning)| *warning = Warning::Drainer(drainer));
+        }
         let room = [Some(0), Some(0), Some(0), Some(random.u64(0..100_000)), None][random.usize(0..5)];
         let zones = random.usize(1..=3);
         Self {
@@ -201,10 +215,24 @@ impl Scenario {
         self.notices.iter().filter(|(of, ..)| *of == node).map(|(_, at, _)| *at).min()
     }
 
+    pub fn drainer_of(&self, node: usize) -> Option<Drainer> {
+        self.notices.iter().find_map(|notice| match *notice {
+            (of, _, Warning::Drainer(drainer)) if of == node => Some(drainer),
+            _ => None,
+        })
+    }
+
+    /// Long enough for every deadline, and for EKS's 15 minutes.
+    pub fn end(&self) -> u64 {
+        if (0..self.nodes).any(|node| self.drainer_of(node).is_some()) { 950_000 } else { 600_000 }
+    }
+
     pub fn is_requested_for_good(&self, node: usize) -> bool {
-        self.notices
-            .iter()
-            .any(|(of, _, warning)| *of == node && *warning == Warning::Request { withdrawn_after: Warning::NEVER })
+        self.drainer_of(node).is_some()
+            || self
+                .notices
+                .iter()
+                .any(|(of, _, warning)| *of == node && *warning == Warning::Request { withdrawn_after: Warning::NEVER })
     }
 
     pub fn has_lasting_fault(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::kubelet::{BROKEN, LEASE, RUN, START, STOP, STUCK};
-use crate::{Machine, merge};
+use crate::{Machine, merge, seconds};
 
 #[derive(Clone)]
 pub struct App {
@@ -50,6 +50,20 @@ impl App {
         Self::new("Pod", name, 1)
     }
 
+    /// 13 pods of 7 Deployments, which start in 3 s and stop in 1 s.
+    pub fn under_mixed_budgets() -> [Self; 7] {
+        [
+            Self::deployment("single", 1),
+            Self::deployment("single-guarded", 1).budget(json!({"minAvailable": 1})),
+            Self::deployment("none-unavailable", 2).budget(json!({"maxUnavailable": 0})),
+            Self::deployment("all-available", 2).budget(json!({"minAvailable": "100%"})),
+            Self::deployment("one-unavailable", 3).budget(json!({"maxUnavailable": 1})),
+            Self::deployment("half", 2).budget(json!({"minAvailable": "50%"})),
+            Self::deployment("unguarded", 2),
+        ]
+        .map(|app| app.starts_in(seconds(3)).stops_in(seconds(1)))
+    }
+
     pub fn namespace(self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), ..self }
     }
@@ -69,6 +83,10 @@ impl App {
     pub fn container(mut self, patch: Value) -> Self {
         merge(&mut self.template["spec"]["containers"][0], patch);
         self
+    }
+
+    pub fn on_host_port(self, port: u16) -> Self {
+        self.container(json!({"ports": [{"containerPort": 80, "hostPort": port}]}))
     }
 
     pub fn label(mut self, name: &str, value: &str) -> Self {

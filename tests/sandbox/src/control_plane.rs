@@ -122,16 +122,19 @@ impl ControlPlane {
         self.spawn("kube-scheduler", &format!("{common} --config=scheduler.json"));
     }
 
-    /// Applies the chart's RBAC and admission policy. The sandbox starts the agents itself.
+    /// Applies the chart's RBAC and admission policies. The sandbox starts the agents and the gate itself.
     pub fn install_chart(&self, values: &[&str]) {
+        let left_out = ["Namespace", "DaemonSet", "Deployment", "Service", "ValidatingWebhookConfiguration"];
         let mut items = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lastcall"}})];
         items.extend(
-            Self::chart(values)
-                .into_iter()
-                .filter(|object| object["kind"] != "DaemonSet" && object["kind"] != "Namespace"),
+            Self::chart(values).into_iter().filter(|object| left_out.iter().all(|kind| object["kind"] != *kind)),
         );
-        self.write("chart.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
-        tools::run(self.kubectl().args(["apply", "--filename=chart.json"]));
+        self.apply(items);
+    }
+
+    pub fn apply(&self, items: Vec<Value>) {
+        self.write("applied.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
+        tools::run(self.kubectl().args(["apply", "--filename=applied.json"]));
     }
 
     pub fn chart(values: &[&str]) -> Vec<Value> {

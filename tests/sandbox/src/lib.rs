@@ -15,6 +15,7 @@ mod balancer_controller;
 pub mod consul;
 mod control_plane;
 pub mod fleet;
+pub mod gate;
 mod kubelet;
 mod proxy;
 pub mod tools;

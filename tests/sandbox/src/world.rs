@@ -354,20 +354,22 @@ impl World {
                 .unwrap()
                 .to_owned(),
         };
-        let kubeconfig = self.plane.folder.join(format!("kubeconfig-{}", unique()));
-        std::fs::write(&kubeconfig, self.plane.kubeconfig(self.api.port, &token, &self.name)).unwrap();
-        let mut command = Command::new(&self.binary);
-        command
-            .env_clear()
-            .current_dir(&self.plane.folder)
-            .env("HOME", &self.plane.folder)
-            .env("KUBECONFIG", kubeconfig);
+        let mut command = self.bare_command(self.api.port, &token, &self.name);
         command
             .env("AWS_ACCESS_KEY_ID", "sandbox")
             .env("AWS_SECRET_ACCESS_KEY", "sandbox")
             .env("AWS_ENDPOINT_URL", &self.aws.url);
         command
             .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.aws.imds_url(machine.map_or("none", |machine| &machine.id)));
+        command
+    }
+
+    /// The binary, with a kubeconfig and nothing else.
+    pub(crate) fn bare_command(&self, port: u16, token: &str, namespace: &str) -> Command {
+        let (folder, mut command) = (&self.plane.folder, Command::new(&self.binary));
+        let kubeconfig = folder.join(format!("kubeconfig-{}", unique()));
+        std::fs::write(&kubeconfig, self.plane.kubeconfig(port, token, namespace)).unwrap();
+        command.env_clear().current_dir(folder).env("HOME", folder).env("KUBECONFIG", kubeconfig);
         command
     }
 
@@ -410,8 +412,8 @@ impl World {
 
 fn shipped_rules(kind: &str) -> Vec<Value> {
     static CHART: OnceLock<Vec<Value>> = OnceLock::new();
-    let role =
-        CHART.get_or_init(|| ControlPlane::chart(CHART_VALUES)).iter().find(|object| object["kind"] == kind).unwrap();
+    let mut objects = CHART.get_or_init(|| ControlPlane::chart(CHART_VALUES)).iter();
+    let role = objects.find(|object| object["kind"] == kind && object["metadata"]["name"] == "lastcall").unwrap();
     role["rules"].as_array().unwrap().clone()
 }
 

@@ -75,7 +75,7 @@ fn is_capped(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, surging: u32) -
         let waves = (attached + surging).div_ceil(places(pod, replicas));
         // Timestamps are whole seconds, and each step needs a few calls.
         let chain = (replicas.start_up(inputs, pod) + seconds(2)).saturating_mul(waves);
-        leaving.last_moment.is_some_and(|last| inputs.reached(last - chain))
+        leaving.last_moment.into_iter().chain(subject.all.held_until).any(|last| inputs.reached(last - chain))
     };
     let is_held =
         leaving.may_finish.is_some() || leaving.backend.is_reached_through_node() && !pod.placement.has_spread();

@@ -87,16 +87,7 @@ pub async fn budget_chain(bench: &Bench<'_>) -> Figures {
 }
 
 pub async fn mixed_budgets(bench: &Bench<'_>) -> Figures {
-    let apps = [
-        App::deployment("single", 1),
-        App::deployment("single-guarded", 1).budget(json!({"minAvailable": 1})),
-        App::deployment("none-unavailable", 2).budget(json!({"maxUnavailable": 0})),
-        App::deployment("all-available", 2).budget(json!({"minAvailable": "100%"})),
-        App::deployment("one-unavailable", 3).budget(json!({"maxUnavailable": 1})),
-        App::deployment("half", 2).budget(json!({"minAvailable": "50%"})),
-        App::deployment("unguarded", 2),
-    ]
-    .map(|app| app.starts_in(seconds(3)).stops_in(seconds(1)));
+    let apps = App::under_mixed_budgets();
     let ours = Node::new(bench.world().await, apps.clone()).await;
     let mut figures = ours.drain().await;
     let baseline = Node::new(bench.world().await, apps).await;

@@ -1,0 +1,37 @@
+//! Karpenter has no hook, and terminates the instance once its pods have gone. So one of the pods that it has asked for
+//! stays until the node's load balancers have drained.
+
+use std::time::Duration;
+
+use crate::model::names::KARPENTER_TAINT;
+use crate::model::time::seconds;
+use crate::plan::pods::leaving_pod::{LeavingPod, Phase};
+use crate::plan::pods::step::{Context, Halt, Step, Subject};
+use crate::plan::wait::WaitKind;
+
+/// Enough to go through the remaining steps, so that the pod is evicted and not deleted.
+const BEFORE_LAST_MOMENT: Duration = seconds(20);
+
+pub struct KeepLastPod;
+
+impl Step for KeepLastPod {
+    fn applies(&self, subject: &Subject<'_, '_>) -> bool {
+        subject.leaving.request.is_some() && subject.all.autoscaler_taint == Some(KARPENTER_TAINT)
+    }
+
+    fn take<'a>(&self, subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Halt> {
+        let (leaving, drain) = (subject.leaving, &*context.drain);
+        let is_late = leaving.last_moment.is_some_and(|last| subject.inputs.reached(last - BEFORE_LAST_MOMENT));
+        let stays_longer = |other: &LeavingPod<'_>| {
+            // The node may be staying in its load balancers for a pod that Karpenter asks for only after this one.
+            let counts = other.request.is_some() || drain.leaving.is_none();
+            let is_going =
+                other.phase != Phase::InTraffic || other.pod.mark.is_some() || context.planner.is_changing(other.pod);
+            other.pod.id != leaving.pod.id && counts && !is_going
+        };
+        if drain.load_balancers_left.is_some() || is_late || subject.all.awaited().any(stays_longer) {
+            return Ok(());
+        }
+        Halt::wait(WaitKind::LoadBalancer, "keeps Karpenter from ending the node until its load balancers have drained")
+    }
+}

@@ -1,0 +1,62 @@
+//! Other drainers' evictions, through the real gate. `kubectl drain` is the real program; the others are replayed.
+//!
+//! The webhook holds for a whole cluster, so each test has a control plane of its own, and several worlds on it.
+
+mod drainers;
+mod faults;
+mod server;
+
+use std::sync::Arc;
+
+use sandbox::gate::Evicted;
+
+use crate::support::*;
+
+struct Cluster {
+    plane: Arc<ControlPlane>,
+    world: World,
+    port: u16,
+    gate: Agent,
+}
+
+impl Cluster {
+    async fn start() -> Self {
+        let world = alone().await;
+        let port = world.install_webhook().await;
+        Self { plane: world.plane.clone(), gate: world.gate(port).await, world, port }
+    }
+
+    /// A world of its own, whose one node has the apps and an agent.
+    async fn node_with(&self, apps: impl IntoIterator<Item = App>, flags: &[&str]) -> (World, Machine, Agent) {
+        let world = World::new(self.plane.clone(), binary().as_ref()).await;
+        let node = world.machine("old").await;
+        world.deploy(apps).await;
+        let agent = world.agent(&node, flags).await;
+        world.waits_for(&node, "Watching").await;
+        (world, node, agent)
+    }
+}
+
+async fn cordon(world: &World, node: &Machine, is_on: bool) {
+    world.patch_node(node, json!({"spec": {"unschedulable": is_on.then_some(true)}})).await;
+}
+
+/// Tries each of the node's pods until it is evicted or has gone, and returns when the last was.
+async fn evict_all(world: &World, node: &Machine) -> Instant {
+    let pods = world.pods_on(node, "");
+    let each = pods.iter().filter(|pod| pod.is_running()).map(|pod| world.evict_with_retries(&pod.name));
+    futures::future::join_all(each).await.into_iter().max().unwrap()
+}
+
+async fn has_no_requests(world: &World) {
+    until("no pod has a request", async || {
+        let pods = world.get("/api/v1/namespaces/{ns}/pods").await;
+        let mut annotations = pods["items"].as_array().unwrap().iter().map(|pod| &pod["metadata"]["annotations"]);
+        annotations.all(|all| all["lastcall/eviction-request"].is_null())
+    })
+    .await;
+}
+
+fn pod_of(world: &World, app: &str) -> String {
+    world.pods(app).into_iter().find(|pod| pod.is_running()).unwrap().name
+}
