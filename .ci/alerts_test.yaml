@@ -22,6 +22,7 @@ tests:
       - {series: 'up{job="lastcall"}', values: 0+0x30}
       - {series: lastcall_checks_failed, values: 1+0x30}
       - {series: lastcall_gate_reached, values: 0+0x30}
+      - {series: 'lastcall_gate_call_failures_total{operation="probe"}', values: 0+1x30}
       - {series: lastcall_drain_start_time_seconds, values: 60+0x30}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 0+1x30}
       - {series: 'lastcall_events_total{reason="ForcedDeletion"}', values: _x25 1+0x5}
@@ -34,6 +35,7 @@ tests:
           - {labels: '{alertname="LastcallNotReady"}', value: 1}
           - {labels: '{alertname="LastcallCheckFailed"}', value: 1}
           - {labels: '{alertname="LastcallGateNotReached"}', value: 1}
+          - {labels: '{alertname="LastcallGateFailing"}', value: 1}
           - {labels: '{alertname="LastcallCallsFailing"}', value: 1}
           - {labels: '{alertname="LastcallDrainSlow"}', value: 1}
           - {labels: '{alertname="LastcallDrainCutShort"}', value: 1}

@@ -41,6 +41,14 @@ groups:
           summary: The API server does not reach lastcall's gate, so other drainers evict pods before they are replaced.
           description: "`lastcall check` says what to look at."
 
+      - alert: LastcallGateFailing
+        expr: rate(lastcall_gate_call_failures_total[10m]) > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The gate's {{ $labels.operation }} keeps failing, so some evictions are not held."
+
       - alert: LastcallCallsFailing
         expr: rate(lastcall_call_failures_total[5m]) > 0
         for: 15m

@@ -14,7 +14,7 @@ use wildmatch::WildMatch;
 use self::cli::{AgentSettings, GateSettings, LogSettings, Settings};
 use crate::consul::{Connection, Consul};
 use crate::model::time::{parse_duration, seconds};
-use crate::model::{Amount, OnRebalance, Policy, names, parse_switch};
+use crate::model::{Amount, OnRebalance, Policy, names, parse_endpoint_hold, parse_switch};
 use crate::report::webhook::{Webhook, try_template};
 
 const IMDS_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
@@ -86,6 +86,9 @@ impl Reader {
             min_available: self
                 .read("--min-available", &settings.min_available, Amount::parse_part)
                 .unwrap_or(Amount::Percent(50)),
+            endpoint_hold: self
+                .read("--endpoint-hold", &settings.endpoint_hold, parse_endpoint_hold)
+                .unwrap_or(seconds(3)),
             nlb_hold: self.read("--nlb-hold", &settings.nlb_hold, parse_duration).unwrap_or(seconds(120)),
             maintenance_lead: self
                 .read("--maintenance-lead", &settings.maintenance_lead, parse_timeout)

@@ -3,6 +3,7 @@
 mod connection;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -42,6 +43,7 @@ struct Row {
     id: String,
     node: String,
     service: String,
+    address: String,
     namespace: String,
     meta: Option<BTreeMap<String, String>>,
     modify_index: u64,
@@ -67,12 +69,15 @@ impl Row {
         let synced = self.meta("external-k8s-ref-kind").is_some_and(|kind| kind == "Pod");
         let [namespace, name] =
             if synced { ["external-k8s-ns", "external-k8s-ref-name"] } else { ["k8s-namespace", "pod-name"] };
-        let is_managed = synced || self.meta("managed-by").is_some_and(|by| by == "consul-k8s-endpoints-controller");
+        // For an Ingress's host name, catalog sync names the pod of the first endpoint.
+        let is_managed = synced && self.address.parse::<IpAddr>().is_ok()
+            || self.meta("managed-by").is_some_and(|by| by == "consul-k8s-endpoints-controller");
         // With no id, a deregistration would take the whole node.
         (is_managed && !self.id.is_empty()).then_some(ServiceInstance {
             id: ServiceInstanceId { node: node.to_owned(), namespace: self.namespace.clone(), id: self.id.clone() },
             service: self.service.clone(),
             version: self.modify_index,
+            address: self.address.clone(),
             pod_namespace: self.meta(namespace)?,
             pod_name: self.meta(name)?,
             pod_uid: self.meta("pod-uid"),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::net::TcpListener;
@@ -28,6 +28,7 @@ use admission::Admission;
 use metrics::Metrics;
 
 const PROBE_INTERVAL: Duration = seconds(30);
+const LINGER: Duration = seconds(5);
 
 pub async fn run(config: GateConfig) -> Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
@@ -41,8 +42,10 @@ pub async fn run(config: GateConfig) -> Result<()> {
     let metrics = Arc::new(Metrics::default());
     let (publisher, serving) = watch::channel(None);
     let admission = Arc::new(Admission::new(kubernetes.clone(), metrics.clone()));
+    // The API server goes on calling a pod for a moment after it is told to stop, and a refused call lets an eviction through.
+    let end = signals.next().then(|_| sleep(LINGER));
     tokio::select! {
-        () = server::serve(listener, serving, admission, metrics.clone(), signals.next()) => {}
+        () = server::serve(listener, serving, admission, metrics.clone(), end) => {}
         () = registration::keep_current(&kubernetes, &publisher, &metrics) => {}
         () = probe(&kubernetes, &metrics) => {}
     }
@@ -59,6 +62,9 @@ async fn probe(kubernetes: &Kubernetes, metrics: &Metrics) {
         let answer = kubernetes.probe_gate(kubernetes.namespace()).await;
         let is_reached = matches!(answer, Ok(true));
         failures = if is_reached { 0 } else { failures.saturating_add(1) };
+        if !is_reached {
+            metrics.failed("probe");
+        }
         if metrics.reached.set(is_reached.into()) == 0 && is_reached {
             tracing::info!("the API server reaches the gate");
         } else if failures == WORTH_A_WARNING {

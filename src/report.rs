@@ -145,6 +145,12 @@ fn log_change(action: &Action, outcome: &Outcome) {
         (Action::ChangePod(pod, PodChange::Reattach(_)), Outcome::Written(_)) => {
             tracing::info!(%pod, "gave a pod back to its ReplicaSet")
         }
+        (Action::ChangePod(pod, PodChange::SetNotReady { .. }), Outcome::Written(_)) => {
+            tracing::info!(%pod, "set a pod not ready, so that it leaves its Services' endpoints")
+        }
+        (Action::ChangePod(pod, PodChange::SetReady { .. }), Outcome::Written(_)) => {
+            tracing::info!(%pod, "set a pod ready again")
+        }
         (Action::Deregister(group, targets), _) => {
             tracing::info!(group = group.name(), targets = targets.len(), "deregistered")
         }

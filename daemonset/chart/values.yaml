@@ -13,6 +13,7 @@ lifecycleHook: ""
 drainTimeout: ""
 surgeTimeout: ""
 minAvailable: ""
+endpointHold: ""
 targetGroups: []
 nlbHold: ""
 maintenanceLead: ""
@@ -32,8 +33,8 @@ gate:
   port: 9443
   # For a managed control plane that cannot reach the pods' network, as on EKS with an overlay.
   hostNetwork: false
-  # Karpenter evicts pods of this class last.
-  priorityClassName: system-cluster-critical
+  # With a class, its replacement on a full cluster would preempt an app's pod.
+  priorityClassName: ""
   resources:
     requests:
       cpu: 10m

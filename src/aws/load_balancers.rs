@@ -125,12 +125,15 @@ fn members(descriptions: Vec<TargetHealthDescription>) -> Vec<TargetHealth> {
     }
     // "Not in use" is said of every target of a group with no load balancer, but also of one in a zone that gets no traffic.
     let is_idle = descriptions.iter().filter_map(state).all(|(state, _)| matches!(state, "unused" | "draining"));
+    // A load balancer with no healthy target sends to all the unhealthy ones.
+    let fails_open = !descriptions.iter().filter_map(state).any(|(state, _)| state == "healthy");
     let member = |description: &TargetHealthDescription| {
         let health = match state(description)? {
             ("unused", "Target.NotRegistered") => return None,
             ("draining", _) => Health::Draining,
             ("healthy", _) | ("unavailable", "Target.HealthCheckDisabled") => Health::Serving,
             ("unused", "Target.NotInUse") if is_idle => Health::Serving,
+            ("unhealthy", _) if fails_open => Health::Serving,
             _ => Health::Unready,
         };
         let TargetDescription { id, port, availability_zone: zone, quic_server_id: quic, .. } =
@@ -192,6 +195,8 @@ mod tests {
         let unused = ("unused", "Target.NotInUse");
         assert_eq!(healths(&[("healthy", ""), unused]), [Health::Serving, Health::Unready]);
         assert_eq!(healths(&[unused, ("unused", "Target.NotRegistered")]), [Health::Serving]);
+        assert_eq!(healths(&[("healthy", ""), ("unhealthy", "")]), [Health::Serving, Health::Unready]);
+        assert_eq!(healths(&[("unhealthy", ""), ("initial", "")]), [Health::Serving, Health::Unready]);
         assert_eq!(healths(&[("unavailable", "Elb.InternalError"), ("unhealthy.draining", "")]), [Health::Unready; 2]);
     }
 }

@@ -44,6 +44,7 @@ pub const RIGHTS: &[Right] = &[
     right("discovery.k8s.io", "endpointslices", WATCH),
     right("storage.k8s.io", "volumeattachments", WATCH),
     right("elbv2.k8s.aws", "targetgroupbindings", WATCH),
+    right("eks.amazonaws.com", "targetgroupbindings", WATCH),
     Right { shared: true, ..right("", "configmaps", &["get", "list", "watch", "create", "patch"]) },
     Right { shared: true, ..right("coordination.k8s.io", "leases", &["get", "create", "patch"]) },
 ];

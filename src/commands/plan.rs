@@ -97,15 +97,13 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
     let racing: Vec<&PodForecast> = plan.forecasts.iter().filter(|forecast| forecast.races_proxies).collect();
     if let Some(first) = racing.first() {
         let message = format!(
-            "{} behind a Service with no preStop hook, such as {}: a request may arrive just after SIGTERM",
+            "{} behind a Service may get a request just after SIGTERM, such as {}",
             counted(racing.len(), "pod"),
             first.pod
         );
-        risks.push(Finding::warning(
-            "Pods",
-            message,
-            "add a preStop sleep of a few seconds, unless the app goes on serving for that long by itself",
-        ));
+        let fix = "annotate an operator's pods lastcall/endpoint-hold: 3s; with readiness gates or \
+            publishNotReadyAddresses, or where the hold is off, add a preStop sleep of a few seconds";
+        risks.push(Finding::warning("Pods", message, fix));
     }
     risks
 }

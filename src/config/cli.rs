@@ -178,6 +178,9 @@ pub struct Settings {
     /// Replicas kept ready where there is no budget and no evacuation [default: 50%]
     #[arg(long, env = "LASTCALL_MIN_AVAILABLE", value_name = "N|%", allow_hyphen_values = true)]
     pub min_available: Option<String>,
+    /// How long a pod is out of its Services' endpoints before it is told to stop: up to 8s, or 0 for not at all [default: 3s]
+    #[arg(long, env = "LASTCALL_ENDPOINT_HOLD", value_name = "DURATION", allow_hyphen_values = true)]
+    pub endpoint_hold: Option<String>,
     /// Search only these load balancers, by name or ARN; repeat it or use commas [default: all in the VPC]
     #[arg(long, env = "LASTCALL_TARGET_GROUP", value_name = "NAME", value_delimiter = ',')]
     pub target_group: Vec<String>,

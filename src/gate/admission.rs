@@ -41,6 +41,7 @@ impl Admission {
         let answer = timeout(TIMEOUT, self.answer(review)).await.context("Kubernetes did not answer in time");
         let answer = answer.flatten().unwrap_or_else(|error| {
             tracing::warn!(pod, error = format!("{error:#}"), "cannot review an eviction, so it is let through");
+            self.metrics.failed("review");
             Answer::Pass(Pass::Fault)
         });
         self.metrics.reviewed(answer, began.elapsed());
@@ -68,11 +69,20 @@ impl Admission {
         let is_own = pod.id.namespace == self.kubernetes.namespace()
             && pod.labels.get(names::NAME_LABEL).is_some_and(|name| name == names::GATE);
         let gate_pods = if is_own { Some(self.kubernetes.gate_pods().await?) } else { None };
-        let eviction =
-            Eviction { pod: &pod, node: &node, grace_seconds: review.grace_seconds(), gate_pods: gate_pods.as_deref() };
+        let eviction = Eviction {
+            pod: &pod,
+            node: &node,
+            grace_seconds: review.grace_seconds(),
+            by_name: review.pod_uid().is_none(),
+            gate_pods: gate_pods.as_deref(),
+        };
         let verdict = decide(&eviction, &mut self.silent.lock().unwrap_or_else(PoisonError::into_inner), Time::now());
         if let Some(request) = verdict.record {
-            self.recorder.record(pod.id, request).await.context("cannot record the request")?;
+            let recorded = self.recorder.record(pod.id, request).await;
+            // A request that is there already runs out by itself.
+            if request.first == request.last {
+                recorded.context("cannot record the request")?;
+            }
         }
         Ok(verdict.answer)
     }

@@ -6,14 +6,16 @@ use std::sync::{Arc, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::k8s::{Failure, Kubernetes};
-use crate::model::time::seconds;
+use crate::model::time::{millis, seconds};
 use crate::model::{Node, Pod};
 
 /// From this many reviews at once, a drain is likely, and listing the node's pods is cheaper than reading each.
 const BURST: usize = 8;
+/// For another review's read, which may have stalled.
+const LONGEST_WAIT: Duration = millis(500);
 const LISTING_LIFETIME: Duration = seconds(1);
 
 /// A read of one Node, with the time at which it began.
@@ -49,7 +51,9 @@ impl Lookup {
 
     async fn pod(&self, namespace: &str, name: &str, arrived: Instant) -> Result<Option<Pod>, Failure> {
         let shared = self.listing.clone();
-        let mut listing = shared.lock().await;
+        let Ok(mut listing) = timeout(LONGEST_WAIT, shared.lock()).await else {
+            return self.kubernetes.pod(namespace, name).await;
+        };
         let listed = listing.pods.iter().find(|pod| pod.id.name == name && pod.id.namespace == namespace);
         if let Some(pod) = listed.filter(|_| arrived < listing.ended + LISTING_LIFETIME) {
             return Ok(Some(pod.clone()));

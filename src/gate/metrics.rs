@@ -25,7 +25,12 @@ impl Default for Metrics {
         Self {
             reviews: add(to, "reviews", "Evictions that were held, or else why they were let through", By::default()),
             durations: add(to, "review_duration_seconds", "Time to answer a review", Histogram::new(buckets)),
-            failures: add(to, "call_failures", "Failed writes, and failed rounds of registration", By::default()),
+            failures: add(
+                to,
+                "call_failures",
+                "Failed reviews, writes, probes and rounds of registration",
+                By::default(),
+            ),
             reached: add(to, "reached", "Whether the API server reached the gate when last asked to", Gauge::default()),
             registry,
         }

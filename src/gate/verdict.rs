@@ -17,6 +17,7 @@ pub struct Eviction<'a> {
     pub pod: &'a Pod,
     pub node: &'a Node,
     pub grace_seconds: Option<u64>,
+    pub by_name: bool,
     /// Where the pod is one of the gate's own: all of those.
     pub gate_pods: Option<&'a [Pod]>,
 }
@@ -32,6 +33,8 @@ pub enum Answer {
 pub enum Pass {
     NotLeaving,
     NothingToAdd,
+    /// The agent has done all but the eviction.
+    Cleared,
     /// The node has never had an agent, or its agent does not assist.
     NoAgent,
     AgentSilent,
@@ -56,16 +59,18 @@ pub struct Verdict {
 pub struct SilentAgents(BTreeMap<String, (u64, Time)>);
 
 pub fn decide(eviction: &Eviction<'_>, silent: &mut SilentAgents, now: Time) -> Verdict {
-    let Eviction { pod, node, grace_seconds, .. } = *eviction;
+    let Eviction { pod, node, grace_seconds, by_name, .. } = *eviction;
     let known = pod.request.filter(|request| request.is_live(now));
     if let Some(why) = reason_to_pass_at_once(pod, node, known.is_some()) {
         return Verdict { answer: Answer::Pass(why), record: None };
     }
     let first = known.map_or(now, |known| known.first);
-    let is_due = known.is_none_or(|known| now >= known.last + RENEWAL_INTERVAL || known.grace_seconds != grace_seconds);
+    let is_due = known.is_none_or(|known| {
+        now >= known.last + RENEWAL_INTERVAL || (known.grace_seconds, known.by_name) != (grace_seconds, by_name)
+    });
     Verdict {
         answer: hold_or_pass(eviction, first, silent, now),
-        record: is_due.then_some(EvictionRequest { first, last: now, grace_seconds }),
+        record: is_due.then_some(EvictionRequest { first, last: now, grace_seconds, by_name }),
     }
 }
 
@@ -75,6 +80,7 @@ fn reason_to_pass_at_once(pod: &Pod, node: &Node, is_requested: bool) -> Option<
     [
         (!node.keeps_pods_off(), Pass::NotLeaving),
         (pod.stays() || !pod.is_running(), Pass::NothingToAdd),
+        (node.drain().is_some_and(|drain| drain.cleared.contains_key(&pod.id.uid)), Pass::Cleared),
         (!has_agent || node.saved.as_ref().is_some_and(|saved| saved.unassisted), Pass::NoAgent),
         (!is_under_way && !may_need_care(pod) && !may_have_to_keep_node(node), Pass::NothingToAdd),
     ]
@@ -100,8 +106,9 @@ fn hold_or_pass(eviction: &Eviction<'_>, first: Time, silent: &mut SilentAgents,
     let node = eviction.node;
     let of_node = node.drain().and_then(|drain| drain.requests).filter(|all| now < all.lapses()).unwrap_or_default();
     let until = of_node.first_refusal.map_or(first, |earliest| earliest.min(first)) + node.longest_hold();
+    let replaced_from = eviction.pod.detachment.as_ref().map_or(first, |detachment| detachment.at);
     let is_starting_elsewhere =
-        |other: &Pod| other.is_running() && other.node.is_some() && other.created + seconds(2) >= first;
+        |other: &Pod| other.is_running() && other.node.is_some() && other.created + seconds(2) >= replaced_from;
     silent.0.retain(|_, (_, since)| now < *since + SILENCE_MEMORY);
 
     if now >= until {

@@ -1,8 +1,6 @@
 //! Single reads and writes of Nodes, pods and volumes.
 
-use std::time::Duration;
-
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -93,8 +91,20 @@ impl Kubernetes {
 
     pub async fn change_pod(&self, pod: &PodId, change: &PodChange) -> Result<Outcome, Failure> {
         let mut metadata = match change {
-            PodChange::Evict { grace, version, .. } => return self.evict(pod, *grace, *version).await,
-            PodChange::SetDisruptionTarget => return self.set_disruption_target(pod).await,
+            PodChange::Evict { grace, version, .. } => {
+                let options = json!({"gracePeriodSeconds": grace.map(|grace| grace.as_secs())});
+                return self.evict(pod, options, *version).await;
+            }
+            PodChange::TryEviction { .. } => return self.evict(pod, json!({"dryRun": ["All"]}), None).await,
+            PodChange::SetNotReady { version } => return self.set_not_ready(pod, *version).await,
+            PodChange::SetReady { version, since } => {
+                return self.set_pod_condition(pod, pod_condition("Ready", true, None, *since), Some(*version)).await;
+            }
+            PodChange::SetDisruptionTarget => {
+                let why = ("DeletionByLastcall", "lastcall: deleting before the node's instance ends");
+                let condition = pod_condition("DisruptionTarget", true, Some(why), Time::now());
+                return self.set_pod_condition(pod, condition, None).await;
+            }
             PodChange::Delete { grace } => {
                 return self.delete(pod, grace.as_secs().try_into().unwrap_or(u32::MAX)).await;
             }
@@ -134,32 +144,35 @@ impl Kubernetes {
         written(self.patch(&core("Pod"), &pod.namespace, &pod.name, &json!({"metadata": metadata})).await)
     }
 
-    async fn set_disruption_target(&self, pod: &PodId) -> Result<Outcome, Failure> {
-        let condition = json!({
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": "DeletionByLastcall",
-            "message": "lastcall: deleting before the node's instance ends",
-            "lastTransitionTime": Time::now().to_string(),
-        });
-        let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}));
+    /// With `version`, it applies to that version of the pod only.
+    async fn set_pod_condition(&self, pod: &PodId, condition: Value, version: Option<u64>) -> Result<Outcome, Failure> {
+        let mut metadata = json!({"uid": pod.uid});
+        version.into_iter().for_each(|version| metadata["resourceVersion"] = json!(version.to_string()));
+        let patch = Patch::Strategic(json!({"metadata": metadata, "status": {"conditions": [condition]}}));
         let pods = path(&core("Pod"), &pod.namespace);
         written(self.send(pods.patch_subresource("status", &pod.name, &PatchParams::default(), &patch)).await)
     }
 
-    async fn evict(&self, pod: &PodId, grace: Option<Duration>, version: Option<u64>) -> Result<Outcome, Failure> {
-        let preconditions = json!({"uid": pod.uid, "resourceVersion": version.map(|version| version.to_string())});
+    async fn set_not_ready(&self, pod: &PodId, version: u64) -> Result<Outcome, Failure> {
+        let why = (names::NOT_READY_REASON, "lastcall: leaving its Services' endpoints before its eviction");
+        match self.set_pod_condition(pod, pod_condition("Ready", false, Some(why), Time::now()), Some(version)).await {
+            Err(Failure { code: 400 | 403 | 422, message, .. }) => Ok(Outcome::Denied(message)),
+            answer => answer,
+        }
+    }
+
+    async fn evict(&self, pod: &PodId, mut options: Value, version: Option<u64>) -> Result<Outcome, Failure> {
+        let params = PostParams { dry_run: options["dryRun"].is_array(), ..PostParams::default() };
+        options["preconditions"] =
+            json!({"uid": pod.uid, "resourceVersion": version.map(|version| version.to_string())});
         let eviction: Value = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace, "annotations": {names::SKIP_GATE: "true"}},
-            "deleteOptions": {"preconditions": preconditions, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())},
+            "deleteOptions": options,
         });
         let pods = path(&core("Pod"), &pod.namespace);
-        match self
-            .send(pods.create_subresource("eviction", &pod.name, &Default::default(), eviction.to_string().into()))
-            .await
-        {
+        match self.send(pods.create_subresource("eviction", &pod.name, &params, eviction.to_string().into())).await {
             Err(failure) if failure.causes.iter().any(|cause| cause == "DisruptionBudget") => Ok(Outcome::Refused),
             // A webhook chooses its own status code, so only the API server's wording shows one.
             Err(failure) if failure.message.starts_with("admission webhook") => Ok(Outcome::Denied(failure.message)),
@@ -192,6 +205,12 @@ impl Kubernetes {
         });
         Ok(Some(Claim { exclusive, handle }))
     }
+}
+
+/// `why` is its reason and its message.
+fn pod_condition(kind: &str, holds: bool, why: Option<(&str, &str)>, since: Time) -> Value {
+    let (status, (reason, message)) = (if holds { "True" } else { "False" }, why.unzip());
+    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since.to_string()})
 }
 
 fn written(answer: Result<Written, Failure>) -> Result<Outcome, Failure> {

@@ -1,6 +1,7 @@
 //! Turns Kubernetes objects into the planner's facts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use super::raw::{Container, Raw};
 use super::{scheduling, selectors};
 use crate::model::names;
 use crate::model::notice::message::is_instance_id;
+use crate::model::pre_stop::leading_sleep;
 use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
     Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, Kind, Node, Object, Owner,
@@ -32,7 +34,7 @@ pub fn object(kind: Kind, raw: Raw) -> Object {
         Kind::Budget => budget(&raw).into(),
         Kind::Service => service(&raw).into(),
         Kind::Endpoints => endpoints(raw).into(),
-        Kind::Binding => binding(raw).into(),
+        Kind::Binding(_) => binding(raw).into(),
         Kind::Attachment => Attachment.into(),
     }
 }
@@ -115,6 +117,11 @@ pub fn pod(raw: Raw) -> Pod {
     let taints = [names::CORDON_TAINT].into_iter().chain(names::AUTOSCALER_TAINTS);
     let controller = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
     let eviction = status.true_condition("DisruptionTarget").filter(|target| target.reason == "EvictionByEvictionAPI");
+    let is_set_not_ready = status
+        .condition("Ready")
+        .is_some_and(|ready| ready.status == "False" && ready.reason == names::NOT_READY_REASON);
+    let ready = status.true_condition(if is_set_not_ready { "ContainersReady" } else { "Ready" });
+    let grace = signed_seconds(spec.termination_grace_period_seconds.unwrap_or(30));
     Pod {
         version,
         placement: scheduling::placement(&spec, &id.namespace, &labels),
@@ -123,7 +130,9 @@ pub fn pod(raw: Raw) -> Pod {
         controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }),
         is_static: annotations.contains_key("kubernetes.io/config.mirror"),
         created: metadata.creation_timestamp.map(|created| created.0.into()).unwrap_or_default(),
-        ready_since: status.true_condition("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
+        ready_since: ready.map(|ready| ready.last_transition_time.unwrap_or_default()),
+        is_set_not_ready,
+        has_readiness_gates: !spec.readiness_gates.is_empty(),
         pending: status.phase == "Pending",
         has_begun_init: status
             .init_container_statuses
@@ -133,7 +142,7 @@ pub fn pod(raw: Raw) -> Pod {
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         terminating: metadata.deletion_timestamp.map(|deleted| deleted.0.into()),
         evicted: eviction.and_then(|eviction| eviction.last_transition_time),
-        grace: signed_seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
+        grace,
         priority: spec.priority,
         tolerates: taints.filter(|key| spec.tolerations.iter().any(|toleration| tolerates(toleration, key))).collect(),
         claims: claims.collect(),
@@ -141,7 +150,14 @@ pub fn pod(raw: Raw) -> Pod {
         host_network: spec.host_network,
         declares_ports,
         host_ports: containers().flat_map(|container| &container.ports).filter_map(|port| port.host_port).collect(),
-        has_pre_stop: spec.containers.iter().filter(may_serve).all(|container| container.lifecycle.pre_stop.is_some()),
+        pre_stop_sleep: spec
+            .containers
+            .iter()
+            .filter(may_serve)
+            .map(pre_stop_sleep)
+            .min()
+            .unwrap_or_default()
+            .min(grace),
         has_safe_to_evict: annotations.contains_key(names::SAFE_TO_EVICT),
         addresses: status.pod_ips.into_iter().map(|entry| entry.address).collect(),
         trouble,
@@ -153,6 +169,12 @@ pub fn pod(raw: Raw) -> Pod {
         node: spec.node_name,
         id,
     }
+}
+
+fn pre_stop_sleep(container: &Container) -> Duration {
+    let hook = &container.lifecycle.pre_stop;
+    let native = hook.sleep.as_ref().map(|sleep| signed_seconds(sleep.seconds));
+    native.or_else(|| leading_sleep(&hook.exec.command)).unwrap_or_default()
 }
 
 pub fn tolerates(toleration: &Taint, key: &str) -> bool {
@@ -208,6 +230,7 @@ pub fn budget(raw: &Raw) -> Budget {
         version: raw.version(),
         selector: selectors::read(&raw.spec.selector),
         allowed,
+        desired_healthy: raw.status.desired_healthy.try_into().unwrap_or(0),
         is_pinned: (1..=raw.status.desired_healthy).contains(&raw.status.expected_pods),
     }
 }
@@ -220,12 +243,17 @@ fn service(raw: &Raw) -> Service {
         selector: selectors::read(&raw.spec.selector)
             .filter(|selector| !selector.0.is_empty() && raw.spec.external_name.is_empty()),
         local_ports: node_ports.filter(|_| raw.spec.external_traffic_policy == "Local").collect(),
+        publishes_not_ready: raw.spec.publish_not_ready_addresses,
     }
 }
 
 fn endpoints(raw: Raw) -> Endpoints {
-    let ready = raw.endpoints.into_iter().flatten().filter(|endpoint| endpoint.conditions.ready != Some(false));
-    Endpoints { ready: ready.map(|endpoint| (endpoint.target_ref.uid, endpoint.node_name)).collect() }
+    let (ready, not_ready): (Vec<_>, Vec<_>) =
+        raw.endpoints.into_iter().flatten().partition(|endpoint| endpoint.conditions.ready != Some(false));
+    Endpoints {
+        ready: ready.into_iter().map(|endpoint| (endpoint.target_ref.uid, endpoint.node_name)).collect(),
+        not_ready: not_ready.into_iter().map(|endpoint| endpoint.target_ref.uid).collect(),
+    }
 }
 
 fn binding(raw: Raw) -> Binding {

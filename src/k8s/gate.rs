@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use kube::api::ListParams;
+use kube::api::{ListParams, PostParams};
 use kube::core::ApiResource;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -85,10 +85,10 @@ impl Kubernetes {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": names::GATE_PROBE},
-            "deleteOptions": {"dryRun": ["All"]},
         });
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         let (pods, body) = (path(&core("Pod"), namespace), eviction.to_string().into());
-        match self.send(pods.create_subresource("eviction", names::GATE_PROBE, &Default::default(), body)).await {
+        match self.send(pods.create_subresource("eviction", names::GATE_PROBE, &dry_run, body)).await {
             Err(failure) if failure.message.contains(names::GATE_PROBE_ANSWER) => Ok(true),
             Ok(IgnoredAny) | Err(Failure { code: 404, .. }) => Ok(false),
             Err(failure) => Err(failure),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::model::time::Time;
-use crate::model::{Kind, Labels, Taint, WorkloadKind};
+use crate::model::{BindingApi, Kind, Labels, Taint, WorkloadKind};
 
 /// By the name of each resource.
 pub type Quantities = BTreeMap<String, String>;
@@ -36,7 +36,8 @@ pub fn resource_of(kind: Kind) -> ApiResource {
         Kind::Workload(kind) => resource("apps", "v1", &format!("{kind:?}")),
         Kind::Budget => resource("policy", "v1", "PodDisruptionBudget"),
         Kind::Endpoints => resource("discovery.k8s.io", "v1", "EndpointSlice"),
-        Kind::Binding => resource("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"),
+        Kind::Binding(BindingApi::Controller) => resource("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"),
+        Kind::Binding(BindingApi::AutoMode) => resource("eks.amazonaws.com", "v1", "TargetGroupBinding"),
         Kind::Attachment => resource("storage.k8s.io", "v1", "VolumeAttachment"),
     }
 }
@@ -166,6 +167,7 @@ fields! {
         topology_spread_constraints: Vec<TopologySpreadConstraint>,
         termination_grace_period_seconds: Option<i64>,
         host_network: bool,
+        readiness_gates: Vec<IgnoredAny>,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         volumes: Vec<Volume>,
@@ -182,6 +184,7 @@ fields! {
         min_ready_seconds: u32,
         external_traffic_policy: String,
         external_name: String,
+        publish_not_ready_addresses: bool,
         ports: Vec<Port>,
         // TargetGroupBinding
         target_type: String,
@@ -214,7 +217,10 @@ fields! {
     }
     Container { ports: Vec<Port>, lifecycle: Lifecycle, resources: Requirements, restart_policy: String, }
     Requirements { requests: Quantities, limits: Quantities, }
-    Lifecycle { pre_stop: Option<IgnoredAny>, }
+    Lifecycle { pre_stop: Handler, }
+    Handler { sleep: Option<Sleep>, exec: Exec, }
+    Sleep { seconds: i64, }
+    Exec { command: Vec<String>, }
     Port { host_port: Option<i32>, node_port: Option<i32>, }
     Volume {
         name: String,

@@ -24,8 +24,8 @@ pub struct Watches {
     kubernetes: Kubernetes,
     connections: Vec<Client>,
     running: Vec<Running>,
-    /// Whether the AWS Load Balancer Controller is installed: asked once a drain, rather than once a namespace.
-    has_bindings: Arc<OnceCell<bool>>,
+    /// Whether each API for TargetGroupBindings is served: asked once a drain, rather than once a namespace.
+    served: BTreeMap<Kind, Arc<OnceCell<bool>>>,
     observations: UnboundedSender<Observation>,
 }
 
@@ -39,16 +39,14 @@ struct Running {
 impl Watches {
     pub fn new(kubernetes: Kubernetes, observations: UnboundedSender<Observation>) -> Self {
         let connections = vec![kubernetes.client.clone()];
-        Self { connections, kubernetes, running: Vec::new(), has_bindings: Arc::default(), observations }
+        Self { connections, kubernetes, running: Vec::new(), served: BTreeMap::new(), observations }
     }
 
     /// Each watch is known by its queries.
     pub fn stop(&mut self, watches: &[Vec<Query>]) {
         self.running.retain(|watch| !watches.contains(&watch.queries));
         self.connections.truncate(self.running.iter().map(|watch| watch.connection + 1).max().unwrap_or(1));
-        if watches.iter().flatten().any(|query| query.kind == Kind::Binding) {
-            self.has_bindings = Arc::default();
-        }
+        self.served.retain(|kind, _| !watches.iter().flatten().any(|query| query.kind == *kind));
     }
 
     /// The queries must be of one [`Query::shape`].
@@ -57,7 +55,7 @@ impl Watches {
         let connection = self.connection_with_room();
         let feed = Feed {
             kubernetes: Kubernetes { client: self.connections[connection].clone(), ..self.kubernetes.clone() },
-            has_bindings: self.has_bindings.clone(),
+            is_served: self.served.entry(kind).or_default().clone(),
             kind,
             namespace,
             queries: queries.clone(),
@@ -100,7 +98,7 @@ fn narrowed(queries: &[Query]) -> ListParams {
 
 struct Feed {
     kubernetes: Kubernetes,
-    has_bindings: Arc<OnceCell<bool>>,
+    is_served: Arc<OnceCell<bool>>,
     kind: Kind,
     namespace: String,
     queries: Vec<Query>,
@@ -144,7 +142,7 @@ impl Feed {
             };
             match kubernetes.visit(&kind, &namespace, params, add).await {
                 Err(Failure { code: 404, .. })
-                    if matches!(self.kind, Kind::Binding | Kind::Workload(WorkloadKind::Rollout)) =>
+                    if matches!(self.kind, Kind::Binding(_) | Kind::Workload(WorkloadKind::Rollout)) =>
                 {
                     None
                 }
@@ -171,7 +169,7 @@ impl Feed {
             let answer = self.kubernetes.send::<IgnoredAny>(request.map_err(kube::core::request::Error::BuildRequest));
             !matches!(answer.await, Err(Failure { code: 404, .. }))
         };
-        self.kind != Kind::Binding || *self.has_bindings.get_or_init(discover).await
+        !matches!(self.kind, Kind::Binding(_)) || *self.is_served.get_or_init(discover).await
     }
 
     fn update(&mut self, raw: Raw) {

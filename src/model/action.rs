@@ -98,6 +98,18 @@ pub enum PodChange {
         /// The version that the pod must still have.
         version: Option<u64>,
     },
+    /// An eviction as a dry run.
+    TryEviction {
+        budget: Option<u64>,
+    },
+    /// These apply to one version of the pod only, since its kubelet may have news of its own.
+    SetNotReady {
+        version: u64,
+    },
+    SetReady {
+        version: u64,
+        since: Time,
+    },
     /// Remove the gate's request.
     ClearRequest,
     SetDisruptionTarget,
@@ -240,7 +252,7 @@ pub enum Outcome {
     Gone,
     /// A disruption budget refused the eviction.
     Refused,
-    /// An admission webhook refused the eviction, with this message.
+    /// An admission webhook refused the eviction, or a policy the write, with this message.
     Denied(String),
     /// With the labels that were asked for.
     NodeGroups(BTreeSet<String>, Vec<NodeGroup>),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::time::parse_long_duration;
+use super::time::{parse_duration, parse_long_duration, seconds};
 use super::{Amount, names, parse_switch};
 
 /// What a pod's annotations ask for.
@@ -12,6 +12,7 @@ pub struct PodAnnotations {
     pub surge: Option<bool>,
     pub max_surge: Option<Amount>,
     pub min_available: Option<Amount>,
+    pub endpoint_hold: Option<Duration>,
     pub wait: Option<WaitPolicy>,
     pub do_not_disrupt: Option<WaitPolicy>,
     pub safe_to_evict: Option<bool>,
@@ -31,6 +32,7 @@ impl PodAnnotations {
             surge: reader.read(names::SURGE, parse_switch),
             max_surge: reader.read(names::MAX_SURGE, str::parse),
             min_available: reader.read(names::MIN_AVAILABLE, Amount::parse_part),
+            endpoint_hold: reader.read(names::ENDPOINT_HOLD, parse_endpoint_hold),
             wait: reader.read_wait_policy(names::WAIT),
             do_not_disrupt: reader.read_wait_policy(names::DO_NOT_DISRUPT),
             // The cluster autoscaler has other values for it.
@@ -64,6 +66,12 @@ impl AnnotationReader<'_> {
         }
         self.read(name, parse_wait_policy).flatten()
     }
+}
+
+pub fn parse_endpoint_hold(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|hold| *hold <= seconds(8))
+        .ok_or_else(|| "longer than 8s, and the kubelet sets a pod ready again every 10s".into())
 }
 
 fn parse_wait_policy(text: &str) -> Result<Option<WaitPolicy>, String> {

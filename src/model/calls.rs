@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::time::{Time, backoff, millis, seconds};
-use super::{Action, Outcome, PodChange, PodId, Saved, StopMethod, Target, TargetGroup};
+use super::{Action, EndpointHold, Outcome, PodChange, PodId, Saved, StopMethod, Target, TargetGroup};
 
 /// Short enough that a service's recovery costs little of a spot notice.
 const LONGEST_BACKOFF: Duration = seconds(5);
@@ -46,6 +46,7 @@ pub struct PodHistory {
     pub patch_failed: bool,
     /// When its eviction was sent, and under which version of its budget, unless it was not ready or the call failed.
     pub charged: Option<(Time, u64)>,
+    pub endpoint_hold: EndpointHold,
     /// It is not marked again before this.
     pub paused_until: Time,
     /// When we last registered it again. A target group's earlier readings say nothing of it.
@@ -101,12 +102,15 @@ impl PodHistory {
         if matches!(change, PodChange::Evict { .. }) && !is_done {
             self.charged = None;
         }
+        self.endpoint_hold.record(change, outcome, now);
         match (change, outcome) {
             (PodChange::Mark(_) | PodChange::Detach(_) | PodChange::Reattach(_), _) => {
                 self.patch_failed = outcome.is_none()
             }
             (PodChange::Unmark, Some(_)) => self.paused_until = now + millis(50) + millis(500).mul_f64(chance),
-            (PodChange::Evict { budget, .. }, Some(Outcome::Refused)) => self.refused = Some((now, *budget)),
+            (PodChange::Evict { budget, .. } | PodChange::TryEviction { budget }, Some(Outcome::Refused)) => {
+                self.refused = Some((now, *budget))
+            }
             (PodChange::Evict { .. }, Some(Outcome::Denied(why))) => self.denied = Some((now, why.clone())),
             (PodChange::Evict { .. }, Some(Outcome::Conflict)) => {}
             (PodChange::Evict { .. } | PodChange::Delete { .. }, Some(_)) if self.stopped.is_none() => {

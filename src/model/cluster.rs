@@ -1,6 +1,6 @@
 //! Facts about the Kubernetes objects around a pod, cut down to what a drain needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Pod, Selector, TargetGroup};
 
@@ -11,6 +11,7 @@ pub struct Budget {
     pub version: u64,
     pub selector: Option<Selector>,
     pub allowed: u32,
+    pub desired_healthy: u32,
     /// It would allow no disruption even with all of its pods healthy.
     pub is_pinned: bool,
 }
@@ -21,6 +22,7 @@ pub struct Service {
     pub selector: Option<Selector>,
     /// The node ports that lead only to pods on the same node.
     pub local_ports: Vec<i32>,
+    pub publishes_not_ready: bool,
 }
 
 impl Service {
@@ -29,10 +31,12 @@ impl Service {
     }
 }
 
-/// One EndpointSlice's ready endpoints: the node of each, by pod UID.
+/// One EndpointSlice, by pod UID.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoints {
+    /// Each with its node.
     pub ready: BTreeMap<String, String>,
+    pub not_ready: BTreeSet<String>,
 }
 
 /// A TargetGroupBinding that registers pods by address.

@@ -8,8 +8,11 @@ use super::time::seconds;
 
 /// The most operations that every version of Consul takes in one transaction.
 pub const TRANSACTION: usize = 64;
-/// consul-k8s goes first, since it cleans up a pod's ACL tokens only if it deregisters the instance itself.
-pub const CONTROLLER_WAIT: Duration = seconds(10);
+/// consul-k8s goes first, since it cleans up a pod's ACL tokens only if it deregisters the instance itself. It
+/// looks at a terminating pod again after 36 s.
+pub const CONTROLLER_WAIT: Duration = seconds(40);
+/// Catalog sync has no tokens to clean up.
+const SYNC_WAIT: Duration = seconds(10);
 
 /// Names a service instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +29,7 @@ pub struct ServiceInstance {
     pub id: ServiceInstanceId,
     pub service: String,
     pub version: u64,
+    pub address: String,
     pub pod_namespace: String,
     pub pod_name: String,
     pub pod_uid: Option<String>,
@@ -34,6 +38,11 @@ pub struct ServiceInstance {
 }
 
 impl ServiceInstance {
+    /// How long consul-k8s gets to deregister it, once its pod has gone.
+    pub fn controller_wait(&self) -> Duration {
+        if self.synced { SYNC_WAIT } else { CONTROLLER_WAIT }
+    }
+
     /// A StatefulSet's next pod has the same name, so the UID decides where there is one.
     pub fn is_of(&self, pod: &Pod) -> bool {
         self.pod_uid

@@ -1,10 +1,10 @@
 //! What a drain has learned of Consul's catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::time::{Time, millis};
-use super::{ConsulCall, ConsulChange, ConsulListing, Outcome, ServiceInstanceId};
+use super::{ConsulCall, ConsulChange, ConsulListing, Node, Outcome, Pod, ServiceInstance, ServiceInstanceId};
 
 /// An answer that takes longer than this has held the drain up.
 const PROMPT: Duration = millis(250);
@@ -12,6 +12,7 @@ const PROMPT: Duration = millis(250);
 /// What is known of the catalog during a drain.
 #[derive(Clone, Debug, Default)]
 pub struct ConsulState {
+    ingresses: BTreeSet<ServiceInstanceId>,
     pub listing: Option<ConsulListing>,
     /// When the listing was asked for.
     pub listed: Time,
@@ -26,6 +27,19 @@ pub struct ConsulState {
 }
 
 impl ConsulState {
+    /// Catalog sync may register an Ingress by its load balancer's address, and name some pod. That shows only while the
+    /// pod is there, so it is remembered. A NodePort Service's instance has the node's address.
+    pub fn leave_out_ingresses(&mut self, listing: &mut ConsulListing, pods: &[&Pod], node: Option<&Node>) {
+        let is_elsewhere = |instance: &&ServiceInstance| {
+            let pod = pods.iter().find(|pod| instance.synced && instance.is_of(pod) && !pod.addresses.is_empty());
+            pod.zip(node).is_some_and(|(pod, node)| {
+                !pod.addresses.iter().chain(&node.addresses).any(|own| *own == instance.address)
+            })
+        };
+        self.ingresses.extend(listing.entries.iter().filter(is_elsewhere).map(|instance| instance.id.clone()));
+        listing.entries.retain(|instance| !self.ingresses.contains(&instance.id));
+    }
+
     pub fn record_duration(&mut self, took: Duration) {
         self.delay += took.saturating_sub(PROMPT);
     }

@@ -55,6 +55,7 @@ pub enum Reason {
     ConsulTrouble,
     DrainOverdue,
     DeadlineReached,
+    EndpointHoldRefused,
     EvacuationFailed,
     FloorGaveWay,
     ForcedDeletion,

@@ -20,6 +20,9 @@ pub struct EvictionRequest {
     /// What the drainer asked for in place of the pod's own grace period.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace_seconds: Option<u64>,
+    /// The drainer named no UID, so its next try would also fit another pod of this name.
+    #[serde(default)]
+    pub by_name: bool,
 }
 
 impl EvictionRequest {
@@ -29,7 +32,7 @@ impl EvictionRequest {
 
     /// One that is dated far ahead would never lapse, so it does not count either.
     pub fn is_live(self, now: Time) -> bool {
-        now < self.lapses() && self.last < now + REQUEST_LIFETIME
+        self.first <= self.last && now < self.lapses() && self.last < now + REQUEST_LIFETIME
     }
 }
 
@@ -40,7 +43,7 @@ pub struct NodeRequests {
     /// It outlasts the pod whose eviction that was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_refusal: Option<Time>,
-    /// When the drainer last tried any pod.
+    /// When the drainer last tried any pod, or the gate last answered a probe.
     pub last: Time,
     /// When the agent was last at work on a request.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -31,6 +31,9 @@ pub const EVICTION_REQUEST: &str = "lastcall/eviction-request";
 pub const SURGE: &str = "lastcall/surge";
 pub const MAX_SURGE: &str = "lastcall/max-surge";
 pub const MIN_AVAILABLE: &str = "lastcall/min-available";
+pub const ENDPOINT_HOLD: &str = "lastcall/endpoint-hold";
+/// The reason of a `Ready` condition that lastcall has set to false.
+pub const NOT_READY_REASON: &str = "LastcallEndpointHold";
 pub const WAIT: &str = "lastcall/wait";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::notice::message::is_instance_id;
 use super::notice::{Addressed, Cause};
 use super::time::{Time, seconds};
-use super::{Drain, Instance, Saved, names};
+use super::{Deregistration, Drain, Instance, Saved, names};
 
 /// How long a kubelet that is just starting gets to register its Node.
 pub const JOIN_WAIT: Duration = seconds(45);
@@ -81,6 +81,12 @@ impl Node {
     /// As its agent last stored it.
     pub fn drain(&self) -> Option<&Drain> {
         self.saved.as_ref()?.drain.as_ref()
+    }
+
+    /// Whether a restarted agent would know to undo this.
+    pub fn has_recorded(&self, target: &Deregistration) -> bool {
+        let mut stored = self.saved.iter().flat_map(|stored| &stored.deregistrations);
+        stored.any(|known| known.ours && known.is(&target.group, &target.target))
     }
 
     /// How long after its first refusal the gate may hold this node's evictions. The cluster autoscaler gives up after 2

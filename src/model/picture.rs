@@ -6,8 +6,8 @@ use super::notice::Notice;
 use super::notice::metadata::Topic;
 use super::time::Time;
 use super::{
-    Action, Answer, Call, CallKey, ConsulState, Discovered, Instance, Object, Outcome, PodChange, PodHistory, Query,
-    Saved, Unrecorded, View,
+    Action, Answer, Call, CallKey, ConsulState, Discovered, Endpoints, Instance, Node, Object, Outcome, Pod, PodChange,
+    PodHistory, Query, Saved, Unrecorded, View, Viewed,
 };
 
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl Picture {
             match change {
                 PodChange::Evict { budget, .. } => {
                     history.eviction_tried = Some(now);
-                    history.charged = pod.ready_since.and(*budget).map(|version| (now, version));
+                    history.charged = budget.filter(|_| pod.shows_ready()).map(|version| (now, version));
                 }
                 PodChange::Reattach(_) => history.reattached = Some(now),
                 _ => {}
@@ -141,11 +141,18 @@ impl Picture {
             }
             _ => {}
         }
-        let outcome = match result {
+        let mut outcome = match result {
             Ok(outcome) => outcome,
             Err(error) => return call.fail(&action, error, saved.notices.is_empty(), now, chance),
         };
         call.succeed(&action, &outcome, now);
+        if let (Outcome::Consul(listing), NodeIdentity::Named(name)) = (&mut outcome, &self.node) {
+            let objects = |query: Query| {
+                self.views.get(&query).and_then(|view| view.objects.as_ref()).into_iter().flat_map(BTreeMap::values)
+            };
+            let pods: Vec<&Pod> = objects(Query::pods_on(name)).filter_map(Pod::from_object).collect();
+            self.consul.leave_out_ingresses(listing, &pods, objects(Query::node(name)).find_map(Node::from_object));
+        }
         match (action, &outcome) {
             (Action::Consul(call), _) => return self.consul.record(&call, outcome, asked, now),
             (Action::FindNode, Outcome::Node(Some(node))) => self.node = NodeIdentity::Named(node.name.clone()),
@@ -188,6 +195,17 @@ impl Picture {
                 let is_news = !matches!(known, Some(Object::Pod(before)) if before.evicted.is_some());
                 if let Some(evicted) = pod.evicted.filter(|_| is_news) {
                     self.foreign_eviction = Some((now, evicted));
+                }
+            }
+            Object::Endpoints(slice) => {
+                let known = self.views.get(query).and_then(|view| view.objects.as_ref());
+                let known = || known.into_iter().flat_map(BTreeMap::values).filter_map(Endpoints::from_object);
+                for uid in &slice.not_ready {
+                    if let Some(history) = self.history.get_mut(uid)
+                        && !known().any(|before| before.not_ready.contains(uid))
+                    {
+                        history.endpoint_hold.left_endpoints = now;
+                    }
                 }
             }
             _ => {}

@@ -34,7 +34,10 @@ pub struct Pod {
     pub controller: Option<Owner>,
     pub is_static: bool,
     pub created: Time,
+    /// It is kept while only lastcall has set the pod not ready.
     pub ready_since: Option<Time>,
+    pub is_set_not_ready: bool,
+    pub has_readiness_gates: bool,
     pub pending: bool,
     /// One of its init containers has started, so it may be at work while it is pending.
     pub has_begun_init: bool,
@@ -56,8 +59,8 @@ pub struct Pod {
     pub declares_ports: bool,
     pub host_ports: Vec<i32>,
     pub addresses: Vec<String>,
-    /// Every container that may serve has a `preStop` hook.
-    pub has_pre_stop: bool,
+    /// How long every container that may serve is known to go on doing so once it is told to stop.
+    pub pre_stop_sleep: Duration,
     pub has_safe_to_evict: bool,
     /// Why it is not running yet.
     pub trouble: Option<String>,
@@ -141,6 +144,19 @@ impl Pod {
 
     pub fn is_running(&self) -> bool {
         !self.finished && self.terminating.is_none()
+    }
+
+    /// As its Services and its PodDisruptionBudget see it.
+    pub fn shows_ready(&self) -> bool {
+        self.ready_since.is_some() && !self.is_set_not_ready
+    }
+
+    /// How long it is to be not ready before it is evicted. An operator might answer that with a failover, so its pods
+    /// have to ask for it.
+    pub fn endpoint_hold(&self, policy: &Policy) -> Option<Duration> {
+        let is_replica = self.workload().is_some_and(|(kind, _)| kind != WorkloadKind::ReplicationController);
+        let hold = self.annotations.endpoint_hold.or(is_replica.then_some(policy.endpoint_hold))?;
+        (hold > self.pre_stop_sleep).then_some(hold)
     }
 
     pub fn has_volume(&self) -> bool {

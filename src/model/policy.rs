@@ -13,6 +13,7 @@ pub struct Policy {
     pub drain_timeout: Option<Duration>,
     pub surge_timeout: Duration,
     pub min_available: Amount,
+    pub endpoint_hold: Duration,
     pub nlb_hold: Duration,
     pub maintenance_lead: Duration,
     pub on_rebalance: OnRebalance,

@@ -55,8 +55,16 @@ pub enum Kind {
     Budget,
     Service,
     Endpoints,
-    Binding,
+    Binding(BindingApi),
     Attachment,
+}
+
+/// Who serves a TargetGroupBinding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BindingApi {
+    /// The AWS Load Balancer Controller.
+    Controller,
+    AutoMode,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -130,6 +130,9 @@ pub struct Drain {
     /// Once the gate is known to pass on another drainer's evictions.
     #[serde(skip_serializing_if = "is_default")]
     pub requests: Option<NodeRequests>,
+    /// The pods whose next eviction the gate lets through, by UID, and since when.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cleared: BTreeMap<String, Time>,
     pub tally: PodCounts,
 }
 
@@ -209,6 +212,10 @@ impl Deregistration {
 
     pub fn is_among(&self, group: &TargetGroup, targets: &[Target]) -> bool {
         self.group == *group && targets.contains(&self.target)
+    }
+
+    pub fn is_registered(&self) -> bool {
+        matches!(self.stage, TargetState::Registered | TargetState::Returned)
     }
 
     pub fn is_of(&self, pod: &Pod) -> bool {

@@ -33,6 +33,9 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
 
     // Decide
     hook::keep_alive(planner, &hooks, drain);
+    // `kubectl drain` leaves the node in its load balancers, which would go on sending to a pod that has gone.
+    planner.response.leave_load_balancers |=
+        facts.has_request_for_pod_behind_node() || drain.requests.is_some() && planner.saved.labelled;
     let load_balancers = if planner.response.leave_load_balancers {
         let hold = pods::await_other_endpoints(planner, node, &facts, drain);
         load_balancers::leave(planner, node, drain, hold)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::estimate::time_to_leave;
 use super::load_balancers::LoadBalancersDone;
 use super::node::Unschedulable;
 use super::planner::Planner;
@@ -9,11 +10,12 @@ use super::routes::RoutesDone;
 use super::volumes::VolumesDetached;
 use super::wait::{Progress, Wait, WaitKind, Waits, summary};
 use crate::model::time::{Time, millis, seconds, spell};
-use crate::model::{Drain, Event, Reason, Report, counted};
+use crate::model::{Deregistration, Drain, Event, Reason, Report, counted};
 
 /// Until a drain and its agent are this old, its blockers are its ordinary course.
 const BLOCKED_AFTER: Duration = seconds(10);
 const OVERDUE_AFTER: Duration = seconds(15 * 60);
+const PROMPTLY: Duration = seconds(15);
 /// The longest that the closing report holds up the hook.
 const REPORT_WAIT: Duration = millis(1900);
 
@@ -66,6 +68,9 @@ pub fn conclude(
     let done = format!("{took} ({}): {}; out of {targets}", drain.cause_names(), report.pods);
     let event = match drained {
         Some(_) => Event::new(Reason::Drained, format!("drained in {done}")),
+        None if is_only_cut_short(planner, drain, waits) => {
+            Event::new(Reason::Drained, format!("drained in {done}; the notice is too short for {}", summary(waits)))
+        }
         None => {
             let message = format!("deadline reached after {done}; still waiting for {}", summary(waits));
             Event::new(Reason::DeadlineReached, message)
@@ -73,6 +78,22 @@ pub fn conclude(
     };
     let is_reported = planner.report(Some(drain), Event { report: Some(report), ..event });
     (is_reported || inputs.reached(finished + REPORT_WAIT)).then_some(Finished(()))
+}
+
+/// Whether all that is left of an interruption's drain is a load balancer's wait, which began promptly and could never
+/// have fitted. AWS's default delay is longer than a spot notice, so that is no cause for alarm. Nor is consul-k8s's turn.
+fn is_only_cut_short(planner: &Planner<'_>, drain: &Drain, waits: &[Wait]) -> bool {
+    let (Some(deadline), Some(leaving), Some(_)) = (drain.deadline, drain.leaving, drain.discovered) else {
+        return false;
+    };
+    let has_done_its_best = |target: &Deregistration| {
+        let needs = time_to_leave(planner.inputs.policy, target);
+        let could_not_fit = target.since <= leaving + PROMPTLY && drain.started + PROMPTLY + needs > deadline;
+        !target.is_registered() && (target.since + needs <= deadline || could_not_fit)
+    };
+    planner.response.urgent
+        && waits.iter().all(|wait| matches!(wait.kind, WaitKind::LoadBalancer | WaitKind::Consul) && wait.pod.is_none())
+        && planner.saved.node_targets().all(has_done_its_best)
 }
 
 fn closing_report(planner: &Planner<'_>, drain: &Drain, finished: Time, complete: bool) -> Report {

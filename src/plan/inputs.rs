@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use crate::model::time::Time;
-use crate::model::{Action, Answer, Call, CallKey, EvictionRequest, Picture, Pod, PodHistory, Policy, Query, Viewed};
+use crate::model::{
+    Action, Answer, Call, CallKey, EvictionRequest, KUBELET_SYNC, Picture, Pod, PodHistory, Policy, Query, Viewed,
+};
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -78,6 +80,12 @@ impl<'a> Inputs<'a> {
     pub fn request(self, pod: &Pod) -> Option<EvictionRequest> {
         let request = pod.request.filter(|_| self.policy.assist && pod.is_running() && !pod.stays())?;
         (!self.reached(request.lapses()) && request.is_live(self.now)).then_some(request)
+    }
+
+    /// Whether we have set the pod not ready for its eviction, even if its kubelet has just undone that.
+    pub fn is_in_endpoint_hold(self, pod: &Pod) -> bool {
+        let began = self.history(pod).and_then(|history| history.endpoint_hold.began);
+        pod.is_set_not_ready || began.is_some_and(|began| !self.reached(began + KUBELET_SYNC))
     }
 
     /// When we last told a replica in that namespace to stop.

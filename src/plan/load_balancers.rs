@@ -66,10 +66,7 @@ fn prepare_deregistration(
     let (inputs, Some(leaving)) = (planner.inputs, drain.leaving) else { return false };
     // The label keeps controllers from registering it again, and the saved copy lets a restarted agent undo it.
     let is_recorded = match node.lookup {
-        Lookup::Ours(node) => {
-            let mut stored = node.saved.iter().flat_map(|stored| &stored.deregistrations);
-            node.excluded && stored.any(|known| known.ours && known.is(&target.group, &target.target))
-        }
+        Lookup::Ours(node) => node.excluded && node.has_recorded(target),
         Lookup::Absent => true,
         Lookup::Unknown(_) => false,
     };

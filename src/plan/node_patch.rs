@@ -70,6 +70,7 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
         || saved.in_consul != stored.in_consul
         || saved.notices != stored.notices
         || saved.deregistrations != stored.deregistrations
+        || saved.drain.as_ref().map(|drain| &drain.cleared) != stored.drain.as_ref().map(|drain| &drain.cleared)
         || milestones(saved) != milestones(stored);
     ((change != unchanged).then_some(change), is_urgent)
 }

@@ -2,6 +2,7 @@
 
 mod allowances;
 mod counts;
+mod covered;
 mod facts;
 mod force;
 mod forecast;

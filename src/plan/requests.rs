@@ -7,47 +7,49 @@ use super::node::NodeFacts;
 use super::planner::Planner;
 use super::wait::{Wait, WaitKind};
 use crate::model::time::{Time, seconds};
-use crate::model::{Action, Drain, Node, NodeRequests, Outcome, PodChange, names};
+use crate::model::{Action, Drain, Node, NodeRequests, Outcome, PodChange, REQUEST_LIFETIME, names};
 
 /// A third of the silence that the gate puts up with.
 const HEARTBEAT_INTERVAL: Duration = seconds(5);
 const PROBE_INTERVAL: Duration = seconds(10);
+/// A gate that has missed several probes is not coming back in time.
+const GATE_OUTAGE: Duration = seconds(35);
 /// The pods' watch may show a request before the Node's watch shows the cordon that led to it.
 const WATCH_LAG: Duration = seconds(2);
 
 /// Adds the pods' requests to the drain, and decides whether only those pods move.
 pub fn record(planner: &mut Planner<'_>, node: &NodeFacts<'_>, drain: &mut Drain) {
     let (inputs, Some(own), None) = (planner.inputs, node.own(), drain.withdrawn) else { return };
-    let mut is_asked = false;
     for request in node.pods.iter().filter_map(|pod| inputs.request(pod)) {
-        let known = drain.requests.filter(|known| request.first < known.lapses()).unwrap_or_default();
-        let first_refusal = Some(known.first_refusal.map_or(request.first, |first| first.min(request.first)));
+        // One pod's annotation must not end the hold for all the others.
+        let first = request.first.max(drain.started - REQUEST_LIFETIME);
+        let known = drain.requests.filter(|known| first < known.lapses()).unwrap_or_default();
+        let first_refusal = Some(known.first_refusal.map_or(first, |earlier| earlier.min(first)));
         drain.requests = Some(NodeRequests { first_refusal, last: known.last.max(request.last), ..known });
-        is_asked = true;
     }
     planner.response.on_request = match own.autoscaler_taint {
         _ if planner.response.evict => false,
         // Karpenter launches a node first, and would launch another for replacements that are pending meanwhile.
-        Some(names::KARPENTER_TAINT) => is_asked || is_gate_reached(planner) != Some(false),
+        Some(names::KARPENTER_TAINT) => {
+            node.pods.iter().any(|pod| inputs.request(pod).is_some())
+                || may_reach_gate(planner, drain)
+                || drain.requests.is_some_and(|known| !inputs.reached(known.last + GATE_OUTAGE))
+        }
         // The cluster autoscaler leaves no time to lose.
         Some(_) => false,
-        None if drain.requests.is_some() => true,
-        None => {
-            let is_reached = is_gate_reached(planner);
-            drain.requests =
-                (is_reached == Some(true)).then(|| NodeRequests { last: inputs.now, ..Default::default() });
-            is_reached != Some(false)
-        }
+        None => drain.requests.is_some() || may_reach_gate(planner, drain),
     };
 }
 
-/// `None` until the first answer.
-fn is_gate_reached(planner: &mut Planner<'_>) -> Option<bool> {
+/// Whether the API server reaches the gate, or that is not known yet.
+fn may_reach_gate(planner: &mut Planner<'_>, drain: &mut Drain) -> bool {
     let answer = planner.reader.poll(PROBE_INTERVAL, Action::ProbeGate);
-    match planner.inputs.error(&Action::ProbeGate.key()) {
-        Some(_) => Some(false),
-        None => answer.map(|answer| answer.outcome == Outcome::Done),
+    if let Some(answer) = answer.filter(|answer| answer.outcome == Outcome::Done) {
+        let known = drain.requests.get_or_insert_default();
+        known.last = known.last.max(answer.asked);
     }
+    planner.inputs.error(&Action::ProbeGate.key()).is_none()
+        && answer.is_none_or(|answer| answer.outcome == Outcome::Done)
 }
 
 /// When the gate lets every eviction from this node through, whatever the agent is at.
@@ -65,13 +67,16 @@ pub fn send_heartbeat(
 ) {
     let inputs = planner.inputs;
     let asked: BTreeSet<_> = node.pods.iter().filter(|pod| inputs.request(pod).is_some()).map(|pod| &pod.id).collect();
-    let is_in_hand = |wait: &Wait| {
-        let is_futile =
-            wait.kind == WaitKind::Fault || wait.kind == WaitKind::LoadBalancer && cannot_leave_load_balancers;
-        !is_futile && wait.pod.as_ref().is_some_and(|pod| asked.contains(pod))
+    let of_asked = || waits.iter().filter(|wait| wait.pod.as_ref().is_some_and(|pod| asked.contains(pod)));
+    let is_faulty = |wait: &Wait| {
+        wait.kind == WaitKind::Fault || wait.kind == WaitKind::LoadBalancer && cannot_leave_load_balancers
     };
+    // A pod that waits its turn may be waiting behind the fault.
+    let has_fault = of_asked().any(is_faulty);
+    let is_futile = |wait: &Wait| is_faulty(wait) || has_fault && wait.kind == WaitKind::Turn;
+    let is_in_hand = node.is_current && !of_asked().all(is_futile);
     let is_held = node.own().and_then(|own| held_until(own, drain)).is_some_and(|until| inputs.now < until);
-    if let Some(requests) = drain.requests.as_mut().filter(|_| is_held && waits.iter().any(is_in_hand))
+    if let Some(requests) = drain.requests.as_mut().filter(|_| is_held && is_in_hand)
         && requests.heartbeat.is_none_or(|last| inputs.reached(last + HEARTBEAT_INTERVAL))
     {
         requests.heartbeat = Some(inputs.now);

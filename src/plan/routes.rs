@@ -40,6 +40,11 @@ pub fn presence(inputs: Inputs<'_>, saved: &Saved, pod: &Pod) -> Presence {
     ROUTES.iter().map(|route| route.presence(inputs, saved, pod)).fold(Presence::In, Presence::max)
 }
 
+/// Whether lastcall has taken the pod out of a route of that scope.
+pub fn is_out(inputs: Inputs<'_>, saved: &Saved, pod: &Pod, scope: Scope) -> bool {
+    ROUTES.iter().any(|route| route.scope() == scope && route.presence(inputs, saved, pod) == Presence::Out)
+}
+
 /// Those of `replicas` that are healthy on each route that reaches `backend`.
 pub fn read_healthy<'a>(
     reader: &mut Reader<'a>,
@@ -70,17 +75,21 @@ pub struct RoutesDone(());
 pub struct Traffic([Changes; ROUTES.len()]);
 
 impl Traffic {
-    /// Takes the pod out of every route of that scope, and waits until all are quiet.
+    /// Takes the pod out of every route of that scope, and waits until all are quiet, or at its last chance nearly so.
     pub fn leave(
         &mut self,
         planner: &mut Planner<'_>,
         drain: &Drain,
         backend: &Backend<'_>,
         scope: Scope,
+        is_last_chance: bool,
     ) -> Result<(), Wait> {
         let mut first_wait = Ok(());
         for (route, changes) in ROUTES.iter().zip(&mut self.0).filter(|(route, _)| route.scope() == scope) {
-            first_wait = first_wait.and(take_out(*route, changes, planner, drain, backend));
+            let quiet = take_out(*route, changes, planner, drain, backend);
+            if !(is_last_chance && route.is_nearly_quiet(planner, backend.pod)) {
+                first_wait = first_wait.and(quiet);
+            }
         }
         first_wait
     }

@@ -33,7 +33,7 @@ pub fn follow(inputs: Inputs<'_>, known: &mut Deregistration) {
         (None, _) => known.stage = TargetState::Gone,
         (Some(Health::Draining), _) | (Some(_), TargetState::Registered) => {}
         // A readiness gate's controller registers it again every 15 s, so a wait that began anew would never end.
-        (Some(Health::Unready), _) if known.pod.is_some() => known.stage = TargetState::Returned,
+        (Some(Health::Unready), _) if known.pod.is_some() => (known.stage, known.ours) = (TargetState::Returned, true),
         (Some(_), _) => known.enter(TargetState::Registered, inputs.now),
     }
 }

@@ -27,6 +27,7 @@ pub enum WaitKind {
     Replacement,
     LoadBalancer,
     Consul,
+    Endpoints,
     /// Another part of the drain goes first.
     Turn,
     Stopping,

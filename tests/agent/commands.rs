@@ -48,7 +48,7 @@ async fn plan_gives_each_pods_fate_and_each_balancers_delay_and_changes_nothing(
         "target group slow needs 5m to drain",
         "guarded is deleted at its last moment",
         "Expected time: about 2m.",
-        "1 pod behind a Service with no preStop hook",
+        "Deployment web replaces it first; not ready for 3s first",
     ] {
         assert!(spot.contains(line), "{line} is not in\n{spot}");
     }

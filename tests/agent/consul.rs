@@ -83,7 +83,15 @@ async fn instances_turn_critical_before_their_pods_stop_and_no_service_loses_a_h
     consul.register(&world, "store", Writer::default());
     let elsewhere = leftover(&consul, &spare.node, "elsewhere", true).await;
     registered(&consul, &virtual_node(&node), 3).await;
-    registered(&consul, SYNC_NODE, 2).await;
+    // Catalog sync's instances of an Ingress, by its host and by its load balancer's address, which name the first pod.
+    let ingresses = ["shop.example", "192.0.2.1"]
+        .map(|host| PodRecord { address: Some(host.into()), ..world.pods("synced")[0].clone() });
+    for ingress in &ingresses {
+        let mut entry = registration(&world.name, "", ingress, true);
+        entry["Service"]["Service"] = json!("shop");
+        consul.put("catalog/register", entry).await;
+    }
+    registered(&consul, SYNC_NODE, 4).await;
     let plan = admin(&world, &consul.address, "", &["plan", &node.node]).await.stdout;
     assert_eq!(plan.matches("1 Consul instance critical first").count(), 4, "{plan}");
 
@@ -106,7 +114,9 @@ async fn instances_turn_critical_before_their_pods_stop_and_no_service_loses_a_h
     assert_eq!(consul.services_on(&virtual_node(&node)).await, None);
     assert!(consul.services_on(&virtual_node(&spare)).await.unwrap().contains(&"store-0-store".to_owned()));
     let mut expected = vec![elsewhere, instance_id(&world.pods_on(&spare, "synced")[0], true)];
+    expected.extend(ingresses.iter().map(|ingress| instance_id(ingress, true)));
     expected.sort();
+    assert_eq!(history.fewest_healthy["shop"], 2);
     assert_eq!(consul.services_on(SYNC_NODE).await.unwrap(), expected);
 }
 
@@ -331,7 +341,7 @@ async fn a_consul_that_hangs_or_is_down_is_reported_and_the_drain_goes_on() {
 
 #[tokio::test]
 async fn a_full_node_takes_a_few_requests() {
-    let _share = heavy().await;
+    heavy().await;
     let ((world, node), consul) = tokio::join!(one_node(), Consul::start(json!({})));
     world.deploy((0..110).map(|index| App::pod(&format!("web-{index}")))).await;
     let pods = world.records().lock().unwrap().pods.clone();

@@ -39,7 +39,11 @@ async fn a_rollout_is_replaced_first_where_nothing_routes_by_its_hash() {
     let why: Vec<&Value> = plan["pods"].as_array().unwrap().iter().map(|pod| &pod["why"]).collect();
     assert_eq!(
         why,
-        ["Rollout plain replaces it first", "its Rollout has trafficRouting", "a Service selects it by its hash"]
+        [
+            "Rollout plain replaces it first; not ready for 3s first",
+            "its Rollout has trafficRouting",
+            "a Service selects it by its hash"
+        ]
     );
 
     let _agent = world.agent(&node, &[]).await;

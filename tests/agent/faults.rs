@@ -122,7 +122,7 @@ async fn drain_while(variable: &str, misbehaviour: Behaviour) {
 }
 
 async fn survives(variable: &str, misbehaviours: &[Behaviour]) {
-    let _share = heavy().await;
+    heavy().await;
     join_all(misbehaviours.iter().map(|misbehaviour| drain_while(variable, *misbehaviour))).await;
 }
 

@@ -11,6 +11,7 @@ mod controllers;
 mod counting;
 mod crowd;
 mod deadlines;
+mod endpoint_hold;
 mod evacuation;
 mod faults;
 mod gate;

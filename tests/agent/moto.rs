@@ -12,7 +12,7 @@ const SET_UP: &str = include_str!("moto_account.py");
 
 #[tokio::test]
 async fn a_spot_warning_from_motos_queue_takes_the_node_out_of_motos_balancers() {
-    let _share = heavy().await;
+    heavy().await;
     let (server, port) = (sandbox::tools::moto(), sandbox::free_port().to_string());
     let url = format!("http://127.0.0.1:{port}");
     let mut moto = Command::new(&server);

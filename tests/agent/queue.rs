@@ -26,7 +26,7 @@ fn send(world: &World, message: impl ToString) {
 
 #[tokio::test]
 async fn each_of_forty_agents_hears_its_notice_behind_two_hundred_strangers() {
-    let _share = heavy().await;
+    heavy().await;
     let world = world().await;
     world.aws.account().queue.redrive_limit = Some(3);
     fleet::relay(&world, 40, 200, 40).await;

@@ -16,13 +16,14 @@ mod scenario;
 mod scheduler;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lastcall::model::Policy;
 use lastcall::model::notice::HookName;
 use lastcall::model::time::{Time, seconds};
-use lastcall::model::{Action, Picture, PodChange, Saved};
+use lastcall::model::{Action, Object, Picture, PodChange, Saved};
 use lastcall::plan::{Plan, WaitKind, plan};
 
 use promises::{Breach, Promise};
@@ -81,7 +82,20 @@ fn hook(name: &str) -> Action {
 }
 
 /// Each is the real planner with one fault put in.
-const BROKEN: [(Promise, Planner); 11] = [
+const BROKEN: [(Promise, Planner); 13] = [
+    (Promise::OutOfTrafficFirst, |policy, picture, saved, now| {
+        plan(&Policy { endpoint_hold: seconds(1), ..policy.clone() }, picture, saved, now)
+    }),
+    (Promise::BudgetsHold, |policy, picture, saved, now| {
+        // Each node goes by the budget's own count alone.
+        let mut picture = picture.clone();
+        for object in picture.views.values_mut().flat_map(|view| view.objects.iter_mut().flatten()) {
+            if let (_, Object::Budget(budget)) = object {
+                Arc::make_mut(budget).desired_healthy = 1;
+            }
+        }
+        plan(policy, &picture, saved, now)
+    }),
     (Promise::WhoeverDrains, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         plan.actions.retain(|action| !matches!(action, Action::UpdateNode(_)));

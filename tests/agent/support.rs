@@ -1,5 +1,6 @@
 //! What most scenarios need.
 
+use std::cell::OnceCell;
 pub use std::time::Instant;
 
 pub use sandbox::aws::{Balancer, BalancerKind, Envelope, GROUP, Hook, event, timestamp};
@@ -16,12 +17,13 @@ pub fn binary() -> String {
 }
 
 pub async fn world() -> World {
+    occupy(1).await;
     World::new(ControlPlane::shared(), binary().as_ref()).await
 }
 
 /// A world on a control plane of its own.
 pub async fn alone() -> World {
-    let _share = heavy().await;
+    heavy().await;
     World::new(ControlPlane::start(), binary().as_ref()).await
 }
 
@@ -39,11 +41,26 @@ pub async fn two_nodes() -> (World, Machine, Machine) {
     (world, machine, spare)
 }
 
-static MACHINE: Semaphore = Semaphore::const_new(2);
+const HEAVY_SHARES: u32 = 5;
+/// The scenarios mostly wait, so many run at once. With more, the control plane would take seconds to answer.
+static MACHINE: Semaphore = Semaphore::const_new(13);
 
-/// Held by a scenario that loads the machine, so that few do at once.
-pub async fn heavy() -> SemaphorePermit<'static> {
-    MACHINE.acquire().await.unwrap()
+thread_local! {
+    /// Each test has a thread of its own.
+    static SHARES: OnceCell<SemaphorePermit<'static>> = const { OnceCell::new() };
+}
+
+/// Waits for shares of the machine, which the test keeps to its end. Only its first call counts.
+async fn occupy(shares: u32) {
+    if SHARES.with(|held| held.get().is_none()) {
+        let permit = MACHINE.acquire_many(shares).await.unwrap();
+        SHARES.with(|held| drop(held.set(permit)));
+    }
+}
+
+/// Comes first in a scenario that loads the machine.
+pub async fn heavy() {
+    occupy(HEAVY_SHARES).await;
 }
 
 pub trait Scenario {

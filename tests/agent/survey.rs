@@ -7,7 +7,7 @@ use crate::support::*;
 const SHARED: &str = "/api/v1/namespaces/{ns}/configmaps/lastcall-survey";
 
 async fn twenty_nodes_stay_within_the_limits(surveyed: bool) {
-    let _share = heavy().await;
+    heavy().await;
     let world = world().await;
     let departure = fleet::scale_in(&world, Shape { surveyed, ..Shape::TWENTY }).await;
     assert!(
@@ -140,7 +140,7 @@ async fn the_survey_backs_off_while_another_tool_uses_up_the_limit() {
 
 #[tokio::test]
 async fn a_fleet_that_starts_together_makes_one_round_of_aws_calls() {
-    let _share = heavy().await;
+    heavy().await;
     let world = world().await;
     let machines = world.machines(30).await;
     fleet::make_groups(&world, &machines, Shape { candidates: 10, others: 0, used: 6, ..Shape::TWENTY });

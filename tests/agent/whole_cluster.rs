@@ -28,6 +28,7 @@ fn assert_keeps_targets(world: &World, app: &str, least: usize, from: Instant) {
 #[tokio::test]
 async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_of_traffic() {
     let world = with_bindings().await;
+    world.define("eks.amazonaws.com", "v1", "TargetGroupBinding").await;
     let node = world.machine("a").await;
     let gate = json!({"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]});
     let pre_stop = json!({"lifecycle": {"preStop": {"sleep": {"seconds": 20}}}});
@@ -39,12 +40,17 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
         App::deployment("many", 10).max_surge(10),
         App::stateful_set("store", 2).budget(json!({"maxUnavailable": 1})),
         App::deployment("network", 1),
+        App::deployment("auto-mode", 1),
+        App::deployment("stock-hook", 1)
+            .container(json!({"lifecycle": {"preStop": {"exec": {"command": ["/wait-shutdown"]}}}})),
     ]
     .map(|app| app.service(json!({})));
     for app in &apps {
         let kind = if app.name == "network" { BalancerKind::Network } else { BalancerKind::Application };
+        let api = if app.name == "auto-mode" { "eks.amazonaws.com/v1" } else { "elbv2.k8s.aws/v1beta1" };
         world
-            .bind(
+            .bind_in(
+                api,
                 &app.name,
                 Balancer { target_type: "ip".into(), warm_up: seconds(6), ..Balancer::new(&app.name, kind, 30) },
                 seconds(1),
@@ -73,7 +79,15 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
         assert_keeps_targets(&world, &app.name, if app.name == "store" { 1 } else { app.replicas }, began);
     }
     assert_eq!(world.aws.calls("RegisterTargets").len(), 0, "a pod was taken out and put back");
-    for (app, lead) in [("plain", 15), ("gated", 15), ("many", 15), ("store", 15), ("network", 20)] {
+    for (app, lead) in [
+        ("plain", 15),
+        ("gated", 15),
+        ("many", 15),
+        ("store", 15),
+        ("auto-mode", 15),
+        ("stock-hook", 15),
+        ("network", 20),
+    ] {
         for pod in world.pods_on(&node, app) {
             let balancer = world.balancer(app);
             let before_stop = balancer.targets.iter().filter(|target| {
@@ -114,6 +128,35 @@ async fn a_withdrawn_drain_registers_its_pod_targets_again() {
     world.back_in_service(&node).await;
     world.settled("store", 2).await;
     assert_eq!((world.balancer("store").healthy().len(), world.extremes("store").fewest_ready), (2, 2));
+}
+
+#[tokio::test]
+async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain() {
+    let world = with_bindings().await;
+    let (node, spare) = (world.machine("a").await, world.machine("spare").await);
+    let leader = json!({"selector": {"statefulset.kubernetes.io/pod-name": "leader-0"}});
+    let store = App::stateful_set("leader", 2).budget(json!({"maxUnavailable": 1})).on([&node]);
+    world.apply([store.service(leader), App::deployment("redirects", 1).service(json!({})).on([&node])]).await;
+    until("all are ready", async || world.pods("").iter().filter(|pod| pod.ready).count() == 3).await;
+    for app in ["leader", "redirects"] {
+        let group = Balancer { target_type: "ip".into(), ..Balancer::application(app, 0) };
+        let spec = json!({"targetType": "ip", "targetGroupARN": group.arn(), "serviceRef": {"name": app, "port": 80}});
+        world.add(group);
+        world.create(json!({"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBinding", "metadata": {"name": app}, "spec": spec})).await;
+    }
+    let register = |pod: &sandbox::PodRecord| {
+        let mut account = world.aws.account();
+        let group = account.balancer(&pod.app);
+        group.register(pod.address.as_ref().unwrap(), group.port);
+        group.targets.iter_mut().for_each(|target| target.failing = pod.app == "redirects");
+    };
+    world.pods("").iter().filter(|pod| pod.name != "leader-1").for_each(register);
+    let _agent = world.agent(&node, &[]).await;
+    world.request_drain(&node).await;
+    let replacement = async || world.pods_on(&spare, "redirects").into_iter().find(|pod| pod.ready);
+    register(&eventually("the replacement is ready", replacement).await);
+    world.drained(&node).await;
+    assert_eq!(world.aws.calls("DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
 }
 
 #[tokio::test]

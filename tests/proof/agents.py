@@ -1,4 +1,4 @@
-"""Installs the chart, and looks at the agents that it runs."""
+"""Installs the chart, and looks at the agents and the gate that it runs."""
 
 import json
 
@@ -7,6 +7,8 @@ import images
 import kubernetes
 from node import Node
 from shell import CHECKOUT, Failure, run, wait_for
+
+GATES = 2
 
 
 def install() -> None:
@@ -26,9 +28,11 @@ def install() -> None:
 def await_ready(nodes: list[Node]) -> None:
     def are_ready() -> bool:
         ready = [pod for pod in kubernetes.pods("lastcall") if kubernetes.has_condition(pod, "Ready")]
-        return {pod["spec"]["nodeName"] for pod in ready} >= {node.name for node in nodes}
+        gates = [pod for pod in ready if pod["metadata"]["name"].startswith("lastcall-gate-")]
+        agents = {pod["spec"]["nodeName"] for pod in ready if pod not in gates}
+        return len(gates) == GATES and agents >= {node.name for node in nodes}
 
-    wait_for("the agents to be ready", are_ready)
+    wait_for("the agents and the gate to be ready", are_ready)
 
 
 def check_setup() -> None:
@@ -39,7 +43,7 @@ def check_no_restarts() -> None:
     for pod in kubernetes.pods("lastcall"):
         for container in pod["status"].get("containerStatuses", []):
             if container["restartCount"]:
-                raise Failure(f"the agent on {pod['spec']['nodeName']} restarted: {container['lastState']}")
+                raise Failure(f"{pod['metadata']['name']} restarted: {container['lastState']}")
 
 
 def check_never_refused() -> None:

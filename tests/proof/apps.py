@@ -1,6 +1,5 @@
-"""The four apps. All run app/serve, and differ in how traffic reaches them."""
+"""The apps. All run app/serve, and differ in how traffic reaches them."""
 
-import os
 from dataclasses import dataclass
 
 import aws
@@ -25,16 +24,19 @@ class App:
     target_port: int
     health_port: int
     health_path: str = "/"
+    replicas: int = 1
 
 
 BUDGET = App("budget", 8001, "instance", 30001, 30001)
 LOCAL = App("local", 8002, "instance", 30002, 30003, "/healthz")
 INGRESS = App("ingress", 8003, "instance", POD_PORT, POD_PORT)
 DIRECT = App("direct", 8004, "ip", POD_PORT, POD_PORT)
-# Kubernetes signals a pod and tells kube-proxy at the same moment, and kube-proxy may take a second.
-PRE_STOP: Json = {"preStop": {"sleep": {"seconds": 3}}}
-ALL = (BUDGET, LOCAL, INGRESS, DIRECT)
-DEPLOYMENTS = (BUDGET, LOCAL, DIRECT)
+STORE = App("store", 8005, "instance", 30005, 30005, replicas=2)
+KEEP_ALIVE = App("keep-alive", 8006, "instance", 30006, 30006)
+# A kubelet sets a pod with readiness gates ready again at once, so this one's losses are counted apart.
+GATED = App("gated", 8007, "instance", 30007, 30007)
+ALL = (BUDGET, LOCAL, INGRESS, DIRECT, STORE, KEEP_ALIVE, GATED)
+MOVABLE = tuple(app for app in ALL if app != INGRESS)
 BY_INSTANCE = tuple(app for app in ALL if app.target_type == "instance")
 
 
@@ -42,20 +44,21 @@ def _object(version: str, kind: str, name: str, spec: Json) -> Json:
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def _workload(kind: str, app: App, pod: Json, lifecycle: Json | None = None) -> Json:
+def _workload(kind: str, app: App, pod: Json, **spec: object) -> Json:
     container = {
         "name": "app",
         "image": f"{images.APP}:{images.TAG}",
         "ports": [{"containerPort": POD_PORT}],
         "readinessProbe": {"httpGet": {"port": POD_PORT}, "periodSeconds": 1, "timeoutSeconds": 3},
-        "lifecycle": lifecycle,
+        "args": [app.name],
     }
     template = {"metadata": {"labels": {"app": app.name}}, "spec": {"containers": [container], **pod}}
-    return _object("apps/v1", kind, app.name, {"selector": {"matchLabels": {"app": app.name}}, "template": template})
+    selector = {"matchLabels": {"app": app.name}}
+    return _object("apps/v1", kind, app.name, {"selector": selector, "template": template, **spec})
 
 
-def _deployment(app: App, lifecycle: Json | None = None) -> Json:
-    """One replica, which prefers the oldest node. That is always the next to go, so every drain moves every app."""
+def _movable(kind: str, app: App, **pod: object) -> Json:
+    """Its pods prefer the oldest node. That is always the next to go, so every drain moves every app."""
     preferences = [
         {
             "weight": 100 - 4 * number,
@@ -64,7 +67,7 @@ def _deployment(app: App, lifecycle: Json | None = None) -> Json:
         for number in range(1, MOST_NODES)
     ]
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
-    return _workload("Deployment", app, {"affinity": affinity}, lifecycle)
+    return _workload(kind, app, {"affinity": affinity, **pod}, replicas=app.replicas)
 
 
 def _service(app: App, **spec: object) -> Json:
@@ -108,15 +111,19 @@ def deploy() -> None:
     }
     kubernetes.apply(
         [
-            _deployment(BUDGET, None if os.environ.get("PROOF_NO_PRE_STOP") else PRE_STOP),
+            _movable("Deployment", BUDGET),
             _service(BUDGET, type="NodePort"),
             _object("policy/v1", "PodDisruptionBudget", BUDGET.name, budget),
-            _deployment(LOCAL),
+            _movable("Deployment", LOCAL),
             _service(LOCAL, type="LoadBalancer", externalTrafficPolicy="Local", healthCheckNodePort=LOCAL.health_port),
             _workload("DaemonSet", INGRESS, {"hostNetwork": True}),
-            _deployment(DIRECT),
+            _movable("Deployment", DIRECT),
             _service(DIRECT),
             _object("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", DIRECT.name, binding),
+            _movable("StatefulSet", STORE),
+            _movable("Deployment", KEEP_ALIVE),
+            _movable("Deployment", GATED, readinessGates=[{"conditionType": "Initialized"}]),
+            *(_service(app, type="NodePort") for app in (STORE, KEEP_ALIVE, GATED)),
         ]
     )
 
@@ -127,6 +134,6 @@ def movable_pods() -> list[Json]:
 
 def gather(node: Node) -> None:
     """Restarts the pods that are elsewhere, so that they come to this node, which is the oldest."""
-    for pod in movable_pods():
-        if pod["spec"]["nodeName"] != node.name:
-            run("kubectl", "delete", "pod", pod["metadata"]["name"])
+    elsewhere = [pod["metadata"]["name"] for pod in movable_pods() if pod["spec"]["nodeName"] != node.name]
+    if elsewhere:
+        run("kubectl", "delete", "pods", *elsewhere)

@@ -61,6 +61,7 @@ class Balancer:
     def start(self) -> None:
         listeners = "".join(
             f"listen {app.name}\n    bind 127.0.0.1:{app.front_port}\n    option httpchk GET {app.health_path}\n"
+            + ("    option http-keep-alive\n" if app == apps.KEEP_ALIVE else "")
             for app in apps.ALL
         )
         Path("haproxy.cfg").write_text(COMMON + listeners)

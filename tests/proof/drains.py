@@ -34,6 +34,11 @@ def interrupt(node: Node) -> None:
     wait_for("the spot notice to end", is_over, SPOT_NOTICE + 1, interval=0.1)
 
 
+def kubectl_drain_through_gate(node: Node) -> None:
+    run("kubectl", "drain", node.name, "--ignore-daemonsets", "--timeout=2m")
+    scale_in(node)
+
+
 def kubectl_drain(node: Node) -> None:
     drain = ["kubectl", "drain", node.name, "--ignore-daemonsets"]
     # The budget never lets the one replica go. Deleting it in order is kinder than letting it die with the node.

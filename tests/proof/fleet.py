@@ -46,17 +46,17 @@ class Fleet:
         wait_for("the nodes to be ready", is_ready)
 
     def await_settled(self) -> None:
-        """Waits until each Deployment has just one pod, and the healthy targets are just the right ones."""
+        """Waits until each app has just its replicas, and the healthy targets are just the right ones."""
 
         def is_settled() -> bool:
             pods = apps.movable_pods()
-            ready = {pod["metadata"]["labels"]["app"]: pod for pod in pods if kubernetes.has_condition(pod, "Ready")}
-            if not len(pods) == len(ready) == len(apps.DEPLOYMENTS):
+            ready = {pod["metadata"]["labels"]["app"]: pod for pod in pods}
+            is_ready = all(kubernetes.has_condition(pod, "Ready") for pod in pods)
+            if not is_ready or len(pods) != sum(app.replicas for app in apps.MOVABLE) or len(ready) < len(apps.MOVABLE):
                 return False
             everywhere = {node.name for node in self.nodes}
             wanted = {
-                apps.BUDGET: everywhere,
-                apps.INGRESS: everywhere,
+                **dict.fromkeys(apps.BY_INSTANCE, everywhere),
                 apps.LOCAL: {ready[apps.LOCAL.name]["spec"]["nodeName"]},
                 apps.DIRECT: {ready[apps.DIRECT.name]["status"]["podIP"]},
             }

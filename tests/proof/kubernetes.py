@@ -80,7 +80,7 @@ def start_control_plane() -> None:
         --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range={SERVICES}
         --service-account-issuer=https://proof.invalid --service-account-key-file=apiserver.key
         --service-account-signing-key-file=apiserver.key --kubelet-preferred-address-types=InternalIP
-        --audit-policy-file=audit.json --audit-log-path={AUDIT_LOG}""",
+        --enable-aggregator-routing --audit-policy-file=audit.json --audit-log-path={AUDIT_LOG}""",
     )
     wait_for("the API server", lambda: Path("apiserver.key").exists() and answers(lambda: call("GET", "/readyz")))
 

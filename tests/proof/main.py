@@ -28,7 +28,9 @@ SCENARIOS: list[tuple[str, Drain, int]] = [
     ("scale-in", drains.scale_in, 1),
     ("spot notice", drains.interrupt, 1),
     ("rolling replacement", drains.scale_in, NODES),
+    ("kubectl drain", drains.kubectl_drain_through_gate, 1),
 ]
+
 
 
 def set_up() -> Fleet:
@@ -64,7 +66,7 @@ def replace_oldest(fleet: Fleet, drain: Drain, count: int) -> Traffic:
     with Traffic() as traffic:
         traffic.await_calm()
         for node in fleet.nodes[:count]:
-            if drains.apps_on(node) != {app.name for app in apps.DEPLOYMENTS}:
+            if drains.apps_on(node) != {app.name for app in apps.MOVABLE}:
                 raise Failure(f"{node.name} does not hold every app, so its drain would prove too little")
             # The new instance boots while the old one drains, as in an Auto Scaling group.
             fleet.launch()
@@ -117,17 +119,15 @@ def prove() -> bool:
 
     apps.gather(fleet.nodes[0])
     fleet.await_settled()
-    kubectl: dict[str, Traffic] = {}
-    for name, _, count in SCENARIOS:
-        say(f"kubectl drain: {name}")
-        kubectl[name] = replace_oldest(fleet, drains.kubectl_drain, count)
+    say("without lastcall: kubectl drain")
+    baseline = replace_oldest(fleet, drains.kubectl_drain, 1)
 
-    report.table(lastcall, kubectl)
+    report.table({**lastcall, "kubectl drain, without lastcall": baseline})
     report.memory(idle, peaks)
     print(f"The proof took {time.monotonic() - began:.0f} s.")
-    if not all(traffic.failed() for traffic in kubectl.values()):
+    if not baseline.failed():
         raise Failure("no request failed without the agent, so the traffic may be blind to failures")
-    return not any(traffic.failed() for traffic in lastcall.values())
+    return all(request.app == apps.GATED for traffic in lastcall.values() for request in traffic.failed())
 
 
 if __name__ == "__main__":

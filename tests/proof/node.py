@@ -108,10 +108,10 @@ class Node:
         """The agent's resident memory in MiB: now, and at its peak."""
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                status, cgroup = (process / "status").read_text(), (process / "cgroup").read_text()
+                status, cgroup, command = ((process / name).read_text() for name in ("status", "cgroup", "cmdline"))
             except OSError:
                 continue
-            if status.startswith("Name:\tlastcall\n") and self.name in cgroup:
+            if command.endswith("lastcall\0run\0") and self.name in cgroup:
                 sizes = dict(re.findall(r"(Vm\w+):\s+(\d+) kB", status))
                 return int(sizes["VmRSS"]) / 1024, int(sizes["VmHWM"]) / 1024
         raise shell.Failure(f"no agent runs on {self.name}")

@@ -10,26 +10,24 @@ MOST_LISTED = 20
 
 
 def failures(traffic: Traffic) -> None:
-    for request in traffic.failed()[:MOST_LISTED]:
+    for request in [request for request in traffic.failed() if request.app != apps.GATED][:MOST_LISTED]:
         ended = clock(request.ended) if request.ended else "never"
         print(f"  sent {clock(request.sent)}, ended {ended}: {request.app.name} {request.path}: {request.error}")
 
 
-def _cell(traffic: Traffic | None) -> str:
-    if traffic is None:
-        return "-"
+def _cell(traffic: Traffic) -> str:
     failed = Counter(request.app for request in traffic.failed())
     shares = ", ".join(f"{app.name} {failed[app]}" for app in apps.ALL if failed[app])
-    return f"{failed.total()} of {len(traffic.requests)}" + (f" ({shares})" if shares else "")
+    resent = sum(request.is_resent for request in traffic.requests)
+    remarks = (f" ({shares})" if shares else "") + (f"; {resent} sent again on a new connection" if resent else "")
+    return f"{failed.total()} of {len(traffic.requests)}{remarks}"
 
 
-def table(lastcall: dict[str, Traffic], kubectl: dict[str, Traffic]) -> None:
-    rows = [("Failed requests", "lastcall", "kubectl drain")]
-    rows += [(name, _cell(traffic), _cell(kubectl.get(name))) for name, traffic in lastcall.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+def table(scenarios: dict[str, Traffic]) -> None:
+    width = max(map(len, scenarios))
+    print("\nFailed requests")
+    for name, traffic in scenarios.items():
+        print(f"  {name.ljust(width)}   {_cell(traffic)}")
 
 
 def memory(idle: list[float], peaks: list[float]) -> None:

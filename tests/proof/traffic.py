@@ -1,8 +1,9 @@
-"""Steady requests to every app, each sent once, on a connection of its own."""
+"""Steady requests to every app, each on a connection of its own, except for the app that keeps them alive."""
 
 import asyncio
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,9 @@ PER_SECOND = 20
 SLOW_EVERY = 7
 TIMEOUT = 12
 LONGEST_RUN = 600
+END = b"\r\n\r\ndone\n"
+
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass
@@ -24,19 +28,49 @@ class Request:
     sent: float
     ended: float | None = None
     error: str | None = None
+    is_resent: bool = False
 
 
-async def _send(request: Request) -> None:
+async def _exchange(connection: Connection, request: Request) -> bytes:
+    reader, writer = connection
+    if request.app != apps.KEEP_ALIVE:
+        writer.write(f"GET {request.path} HTTP/1.0\r\n\r\n".encode())
+        return await reader.read()
+    writer.write(f"GET {request.path} HTTP/1.1\r\nHost: app\r\n\r\n".encode())
+    try:
+        return await reader.readuntil(END)
+    except asyncio.IncompleteReadError as cut:
+        return cut.partial
+    except ConnectionResetError:
+        return b""
+
+
+async def _ask(request: Request, idle: deque[Connection]) -> bytes:
+    """Like any HTTP client, it sends a request again if a connection that was idle closes without a byte of answer."""
+    while idle and idle[0][0].at_eof():
+        idle.popleft()[1].close()
+    is_reused = bool(idle) and not request.is_resent
+    connection = idle.popleft() if is_reused else await asyncio.open_connection("127.0.0.1", request.app.front_port)
+    reply = b""
+    try:
+        reply = await _exchange(connection, request)
+    finally:
+        if request.app == apps.KEEP_ALIVE and reply.endswith(END) and b"close" not in reply:
+            idle.append(connection)
+        else:
+            connection[1].close()
+    if is_reused and not reply:
+        request.is_resent = True
+        return await _ask(request, idle)
+    return reply
+
+
+async def _send(request: Request, idle: deque[Connection]) -> None:
     try:
         async with asyncio.timeout(TIMEOUT):
-            reader, writer = await asyncio.open_connection("127.0.0.1", request.app.front_port)
-            try:
-                writer.write(f"GET {request.path} HTTP/1.0\r\n\r\n".encode())
-                reply = (await reader.read()).decode(errors="replace")
-            finally:
-                writer.close()
-        if reply.split()[1:2] != ["200"] or not reply.endswith("\r\n\r\ndone\n"):
-            request.error = f"{reply.splitlines()[0]} ({len(reply)} bytes)" if reply else "no reply"
+            reply = await _ask(request, idle)
+        if reply.split()[1:2] != [b"200"] or not reply.endswith(END):
+            request.error = f"{reply.splitlines()[0]!r} ({len(reply)} bytes)" if reply else "no reply"
     except OSError as error:
         request.error = repr(error)
     request.ended = time.time()
@@ -59,6 +93,7 @@ class Traffic:
         self._thread.join()
 
     async def _flow(self) -> None:
+        idle: dict[App, deque[Connection]] = {app: deque() for app in apps.ALL}
         async with asyncio.TaskGroup() as tasks:
             for tick in range(LONGEST_RUN * PER_SECOND):
                 if self._stop.is_set():
@@ -67,7 +102,7 @@ class Traffic:
                 for app in apps.ALL:
                     request = Request(app, "/" if tick % SLOW_EVERY else "/cgi-bin/slow", time.time())
                     self.requests.append(request)
-                    tasks.create_task(_send(request))
+                    tasks.create_task(_send(request, idle[app]))
                 await asyncio.sleep(1 / PER_SECOND)
 
     def await_calm(self) -> None:

@@ -41,8 +41,9 @@ def _leftovers() -> list[str]:
         if [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])] != ["ReplicaSet"]:
             found.append(f"{pod['metadata']['name']} does not belong to its ReplicaSet alone")
     kinds = (
-        "daemonsets,configmaps,leases,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,"
-        "validatingadmissionpolicies,validatingadmissionpolicybindings"
+        "daemonsets,deployments,services,configmaps,leases,secrets,serviceaccounts,roles,rolebindings,"
+        "clusterroles,clusterrolebindings,"
+        "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings"
     )
     names = run("kubectl", "get", kinds, "--namespace=lastcall", "--output=name").split()
     return found + [name for name in names if "lastcall" in name]

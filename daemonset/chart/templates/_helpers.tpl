@@ -10,7 +10,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* Empty where no agent would take up the gate's requests. */}}
 {{- define "lastcall.hasGate" -}}
-{{- if and .Values.gate.enabled .Values.assist (not .Values.dryRun) }}true{{ end }}
+{{- if and (.Values.gate).enabled .Values.assist (not .Values.dryRun) }}true{{ end }}
 {{- end }}
 
 {{- define "lastcall.pullSecrets" }}

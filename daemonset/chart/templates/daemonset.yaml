@@ -18,6 +18,7 @@
   "LASTCALL_DRAIN_TIMEOUT" .Values.drainTimeout
   "LASTCALL_SURGE_TIMEOUT" .Values.surgeTimeout
   "LASTCALL_MIN_AVAILABLE" .Values.minAvailable
+  "LASTCALL_ENDPOINT_HOLD" .Values.endpointHold
   "LASTCALL_TARGET_GROUP" (join "," .Values.targetGroups)
   "LASTCALL_NLB_HOLD" .Values.nlbHold
   "LASTCALL_MAINTENANCE_LEAD" .Values.maintenanceLead

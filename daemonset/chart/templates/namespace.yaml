@@ -6,5 +6,5 @@ metadata:
   labels:
     {{- include "lastcall.labels" . | nindent 4 }}
     # Only this level admits a pod on the host network.
-    pod-security.kubernetes.io/enforce: {{ ternary "privileged" "restricted" (or .Values.hostNetwork .Values.gate.hostNetwork) }}
+    pod-security.kubernetes.io/enforce: {{ ternary "privileged" "restricted" (or .Values.hostNetwork (eq true ((.Values.gate).hostNetwork | default false))) }}
 {{- end }}

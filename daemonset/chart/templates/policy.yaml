@@ -40,6 +40,14 @@ spec:
     {{- include "lastcall.changes" (list "spec" "?spec") | nindent 4 }}
     {{- include "lastcall.changes" (list "status" "?status") | nindent 4 }}
     {{- include "lastcall.changedFields" . | nindent 4 }}
+    - name: conditionsBefore
+      expression: dyn(oldObject).?status.?conditions.orValue([])
+    - name: conditionsAfter
+      expression: dyn(object).?status.?conditions.orValue([])
+    - name: conditionsRemoved
+      expression: variables.conditionsBefore.filter(condition, !(condition in variables.conditionsAfter))
+    - name: conditionsAdded
+      expression: variables.conditionsAfter.filter(condition, !(condition in variables.conditionsBefore))
     - name: ownersBefore
       expression: dyn(oldObject).metadata.?ownerReferences.orValue([])
     - name: ownersAfter
@@ -79,21 +87,24 @@ spec:
         variables.resource != 'nodes/status' ||
         request.name == variables.node && variables.fields == [] && variables.spec == [] &&
         variables.status.all(key, key == 'conditions') &&
-        dyn(oldObject).?status.?conditions.orValue([]).filter(condition, condition.type != 'LastcallDrained') ==
-        dyn(object).?status.?conditions.orValue([]).filter(condition, condition.type != 'LastcallDrained')
+        variables.conditionsBefore.filter(condition, condition.type != 'LastcallDrained') ==
+        variables.conditionsAfter.filter(condition, condition.type != 'LastcallDrained')
     - reason: Forbidden
       message: an agent may change or delete only the pods on its own node
       expression: >-
         !(variables.resource in ['pods', 'pods/status']) || dyn(oldObject).spec.?nodeName.orValue('') == variables.node
     - reason: Forbidden
-      message: of a pod's status, an agent may only set the DisruptionTarget condition
+      message: of a pod's status, an agent may only set DisruptionTarget, and set a ready pod not ready and back
       expression: >-
         variables.resource != 'pods/status' ||
         variables.fields == [] && variables.spec == [] && variables.status.all(key, key == 'conditions') &&
-        dyn(oldObject).?status.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') ==
-        dyn(object).?status.?conditions.orValue([]).filter(condition, condition.type != 'DisruptionTarget') &&
-        dyn(object).?status.?conditions.orValue([]).exists(condition,
-        condition.type == 'DisruptionTarget' && condition.status == 'True')
+        size(variables.conditionsAdded) <= 1 &&
+        variables.conditionsRemoved.all(old, variables.conditionsAdded.exists(new, new.type == old.type)) &&
+        variables.conditionsAdded.all(new,
+        new.type == 'DisruptionTarget' && new.status == 'True' ||
+        new.type == 'Ready' && variables.conditionsRemoved.exists(old,
+        old.status == 'True' && new.status == 'False' && new.?reason.orValue('') == 'LastcallEndpointHold' ||
+        new.status == 'True' && old.?reason.orValue('') == 'LastcallEndpointHold'))
     - reason: Forbidden
       message: on a pod, an agent may only remove or restore its template's hash label, and change its own annotations
       expression: >-

@@ -59,6 +59,9 @@ rules:
   - apiGroups: [elbv2.k8s.aws]
     resources: [targetgroupbindings]
     verbs: [list, watch]
+  - apiGroups: [eks.amazonaws.com]
+    resources: [targetgroupbindings]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

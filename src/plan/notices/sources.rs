@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::notice::metadata::Topic;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::seconds;
-use crate::model::{Node, Saved};
+use crate::model::{Node, Pod, Saved};
 use crate::plan::inputs::Inputs;
 
 /// The Node's watch and the pods' watch may report one drainer's cordon and eviction in either order.
@@ -35,11 +35,15 @@ fn causes_on_node(inputs: Inputs<'_>, saved: &Saved, node: &Node) -> impl Iterat
     let assisting = saved.notices.contains_key(Cause::OtherDrainer.name());
     let is_asked = node.cordoned && inputs.pods_on(&node.name).any(|pod| inputs.request(pod).is_some());
     // A drainer that has emptied the node has no more to ask, and the node is still on its way out.
-    let has_stopped_asking = saved.drain.as_ref().and_then(|drain| drain.requests).is_some_and(|requests| {
-        inputs.reached(requests.lapses()) && inputs.pods_on(&node.name).any(|pod| pod.is_running() && !pod.stays())
-    });
-    let other_drainer = is_asked
-        || cordoned_by_another && (assisting && !has_stopped_asking || evicted_by_another && saved.drain.is_none());
+    let is_left = |pod: &Pod| pod.is_running() && !pod.stays() && (pod.tolerates.is_empty() || pod.request.is_some());
+    let goes_on = match saved.drain.as_ref().and_then(|drain| drain.requests) {
+        Some(requests) => {
+            node.cordoned && !(inputs.reached(requests.lapses()) && inputs.pods_on(&node.name).any(is_left))
+        }
+        None => cordoned_by_another,
+    };
+    let other_drainer =
+        is_asked || assisting && goes_on || cordoned_by_another && evicted_by_another && saved.drain.is_none();
     [
         (Cause::Requested, node.drain_requested && !node.has_inherited_request(&picture.instance.id)),
         (Cause::Autoscaler, policy.assist && node.autoscaler_taint.is_some()),

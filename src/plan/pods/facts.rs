@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::covered::Covered;
 use super::in_the_way::{self, Surroundings};
 use super::last_moment::{last_moment, stop_by};
 use super::leaving_pod::{Keeps, LeavingPod, Phase};
@@ -49,6 +50,8 @@ pub struct PodFacts<'a> {
     pub is_current: bool,
     /// Kubernetes answers, but refuses something that a pod's move needs.
     pub has_failing_call: bool,
+    /// The pods of each PodDisruptionBudget, by its UID.
+    pub covered: BTreeMap<&'a str, Option<Fact<Covered<'a>>>>,
     pub autoscaler_taint: Option<&'static str>,
     /// When the gate stops holding the other drainer's evictions.
     pub held_until: Option<Time>,
@@ -57,6 +60,10 @@ pub struct PodFacts<'a> {
 impl<'a> PodFacts<'a> {
     pub fn stuck(&self) -> impl Iterator<Item = &'a Pod> {
         self.leaving.iter().filter(|leaving| leaving.phase == Phase::Stuck).map(|leaving| leaving.pod)
+    }
+
+    pub fn has_request_for_pod_behind_node(&self) -> bool {
+        self.awaited().any(|leaving| leaving.request.is_some() && leaving.backend.is_reached_through_node())
     }
 
     /// The pods that the drain waits for.
@@ -77,6 +84,7 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
     leaving
         .sort_by_key(|LeavingPod { pod, order, .. }| (pod.mark.is_none(), pod.detachment.is_none(), *order, &pod.id));
     let facts = PodFacts {
+        covered: read_covered(reader, &leaving),
         leaving,
         staying,
         order: None,
@@ -98,6 +106,14 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
     PodFacts { order, has_failing_call, ..facts }
 }
 
+fn read_covered<'a>(reader: &mut Reader<'a>, pods: &[LeavingPod<'a>]) -> BTreeMap<&'a str, Option<Fact<Covered<'a>>>> {
+    let mut covered = BTreeMap::new();
+    for (pod, budget) in pods.iter().filter_map(|leaving| Some((leaving.pod, leaving.counting_budget()?))) {
+        covered.entry(budget.uid.as_str()).or_insert_with(|| Covered::read(reader, &pod.id.namespace, budget));
+    }
+    covered
+}
+
 /// By the UID of a pod's workload and its family, so that each is worked out once however many pods it has here.
 type Workloads<'a> = BTreeMap<(String, Option<(&'a str, Cow<'a, str>)>), Rc<Replicas<'a>>>;
 
@@ -116,6 +132,7 @@ fn derive_pod<'a>(
         phase: phase(inputs, node, situation.saved, pod, last_moment),
         order: Order::of(inputs, situation.response, pod),
         request: inputs.request(pod).filter(|_| drain.withdrawn.is_none()),
+        cleared_since: drain.cleared.get(&pod.id.uid).copied(),
         last_moment,
         evict_from: None,
         stop_by: situation.deadline.and_then(|deadline| stop_by(pod, deadline)),
@@ -183,6 +200,7 @@ fn read_protections<'a>(
             .clone()
     });
     has_budget?;
+    replicas.iter().for_each(|replicas| leaving.backend.stay_in_leaders_groups(replicas.pods()));
     leaving.workload = replicas;
     let (MoveBy::Evacuation, Some(replicas), None) = (&move_by, &leaving.workload, drain.withdrawn) else {
         return Ok(move_by);
@@ -191,7 +209,9 @@ fn read_protections<'a>(
     // Going back into traffic would cost more than a change of mind could gain.
     let may_be_in_the_way = !pod.placement.rules.is_empty() || !leaving.quotas.is_empty();
     if leaving.phase == Phase::OutOfTraffic && pod.detachment.is_none() && may_be_in_the_way {
-        return Ok(MoveBy::Eviction("it is already out of traffic".to_owned()));
+        // Only a pod that is in the way gets as far as its endpoint hold, and that must not send it back a step.
+        let move_by = if pod.is_set_not_ready { MoveBy::InTheWay } else { MoveBy::Eviction };
+        return Ok(move_by("it is already out of traffic".to_owned()));
     }
     let around =
         Surroundings { own_pods: &node.pods, replicas, budgets: &leaving.budgets, quotas: leaving.quotas, drain };

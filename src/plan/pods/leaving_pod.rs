@@ -1,6 +1,7 @@
 //! The facts about one pod that has to leave.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::last_moment::cut_grace;
 use super::method::MoveBy;
@@ -39,6 +40,8 @@ pub struct LeavingPod<'a> {
     pub order: Order,
     /// Another drainer's, through the gate.
     pub request: Option<EvictionRequest>,
+    /// Since when the gate has been free to let its eviction through.
+    pub cleared_since: Option<Time>,
     pub last_moment: Option<Time>,
     /// When plain eviction has to begin, for its workload's pods to go one by one. Only where that may be needed.
     pub evict_from: Option<Time>,
@@ -94,6 +97,14 @@ impl<'a> LeavingPod<'a> {
         self.move_by == Ok(MoveBy::Evacuation)
     }
 
+    /// Whether its replacement cannot come until it has gone, and no other node has a replica. Holding it for the node's
+    /// load balancers would leave new requests unserved for their whole delay.
+    pub fn is_only_pod_in_the_way(&self) -> bool {
+        let is_served_elsewhere =
+            || self.replicas().is_some_and(|all| all.available().any(|other| other.node != self.pod.node));
+        matches!(self.move_by, Ok(MoveBy::InTheWay(_))) && !is_served_elsewhere()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.latest().ready_since.is_some()
     }
@@ -114,8 +125,29 @@ impl<'a> LeavingPod<'a> {
             && self.last_moment.is_some_and(|last| inputs.reached(last - inputs.policy.surge_timeout))
     }
 
+    /// Whether a pod that waited any longer would be deleted, and not evicted.
+    pub fn is_at_last_chance(&self, inputs: Inputs<'_>) -> bool {
+        self.last_moment.is_some_and(|last| inputs.reached(last - seconds(1)))
+    }
+
+    /// Its one PodDisruptionBudget, if that counts it as healthy.
+    pub fn counting_budget(&self) -> Option<&'a Budget> {
+        let [budget] = self.budgets[..] else { return None };
+        self.pod.ready_since.map(|_| budget)
+    }
+
+    /// What one link takes, in a chain of pods that go one after another.
+    pub fn turn(&self, inputs: Inputs<'_>) -> Duration {
+        let start_up = self.replicas().map(|replicas| replicas.start_up(inputs, self.pod));
+        start_up.unwrap_or_default() + self.backend.endpoint_hold(inputs.policy).unwrap_or_default()
+    }
+
+    pub fn budget_version(&self) -> Option<u64> {
+        self.budgets.first().map(|budget| budget.version)
+    }
+
     pub fn eviction(&self, now: Time) -> PodChange {
-        let budget = self.budgets.first().map(|budget| budget.version);
+        let budget = self.budget_version();
         let asked = self.request.and_then(|request| request.grace_seconds).map(seconds);
         let grace = cut_grace(self.pod, self.stop_by, now).into_iter().chain(asked).min();
         // A pod that is not ready goes without being counted. If it has just turned ready, another node may count on it.

@@ -94,7 +94,12 @@ fn await_other_endpoint(
         || !staying.is_empty()
             && routes::read_health_elsewhere(reader, &planner.saved, drain, &leaving.backend, &staying);
     let detached = replicas.find(pod).and_then(|seen| Some(seen.detachment.as_ref()?.at));
-    let began = detached.or(Some(drain.started).filter(|_| !leaving.has_failed_patch));
+    let may_detach_from = match leaving.request {
+        Some(request) => request.first.max(drain.started),
+        None if leaving.may_be_replaced(planner.response) => drain.started,
+        None => inputs.now,
+    };
+    let began = detached.or(Some(may_detach_from).filter(|_| !leaving.has_failed_patch));
     if !is_covered && began.is_some_and(|began| !inputs.reached(began + inputs.policy.surge_timeout)) {
         let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
         return Err(Wait::new(WaitKind::Replacement, why));

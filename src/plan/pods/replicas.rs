@@ -9,7 +9,7 @@ use crate::model::{Detachment, Drain, Filter, Kind, Pod, Query, Saved, Workload,
 use crate::plan::fact::Fact;
 use crate::plan::inputs::Inputs;
 use crate::plan::planner::Reader;
-use crate::plan::routes::{self, Backend, Presence};
+use crate::plan::routes::{self, Backend, Scope};
 
 /// A detached pod on another node keeps its place under `maxSurge` for this long after its agent last renewed it.
 pub const PLACE_LIFETIME: Duration = seconds(45);
@@ -51,19 +51,23 @@ impl<'a> Replicas<'a> {
         running.iter_mut().for_each(|pods| pods.retain(|pod| !inputs.is_stopping(pod)));
 
         // A route's last reading may be older than our own change.
-        let is_out = |pod: &Pod| pod.node == own.node && routes::presence(inputs, saved, pod) == Presence::Out;
+        let is_out = |pod: &Pod| pod.node == own.node && routes::is_out(inputs, saved, pod, Scope::Pod);
         let is_ready = |pod: &Pod| {
             pod.ready_since
                 .is_some_and(|since| workload.min_ready.is_zero() || inputs.reached(since + workload.min_ready))
         };
-        let ready = running.iter().flatten().copied().filter(|pod| is_ready(pod) && !is_out(pod)).collect();
+        let ready = running
+            .iter()
+            .flatten()
+            .copied()
+            .filter(|pod| is_ready(pod) && pod.shows_ready() && !is_out(pod))
+            .collect();
         let healthy = routes::read_healthy(reader, backend, ready);
         let available = healthy.iter().flatten().map(|pod| pod.id.uid.as_str()).collect();
         let running = healthy.and(running);
 
         // A marked pod that only waits for its traffic to end frees its place. On another node that is a guess.
-        let lingers =
-            |pod: &Pod| is_out(pod) || pod.node != own.node && !backend.target_groups.is_empty() && !pod.has_pre_stop;
+        let lingers = |pod: &Pod| is_out(pod) || pod.node != own.node && !backend.groups_to_leave.is_empty();
         // A drain with no deadline keeps no place from one that has a deadline, and a dead agent keeps none for long.
         let keeps_place = |pod: &Pod, detachment: &Detachment| {
             pod.node == own.node

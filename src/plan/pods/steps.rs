@@ -11,11 +11,14 @@ mod await_replacement;
 mod fall_back;
 mod keep_available;
 mod keep_last_pod;
+mod leave_endpoints;
 mod leave_routes;
 mod leave_to_other_drainer;
+mod let_drainer_evict;
 mod let_finish;
 mod mark;
 mod reattach;
+mod share_budget;
 mod signal_operator;
 mod start_replacement;
 
@@ -44,6 +47,10 @@ pub const STEPS: &[&dyn Step] = &[
     &keep_last_pod::KeepLastPod,
     &signal_operator::SignalOperator,
     &await_budget::AwaitBudget,
+    &share_budget::ShareBudget::Count,
     &keep_available::KeepAvailable,
+    &share_budget::ShareBudget::Mark,
     &leave_routes::LeaveRoutes(Scope::Pod),
+    &leave_endpoints::LeaveEndpoints,
+    &let_drainer_evict::LetDrainerEvict,
 ];

@@ -40,6 +40,8 @@ pub fn advance<'a>(
     drain: &mut Drain,
 ) -> Vec<Wait> {
     let (inputs, response) = (planner.inputs, planner.response);
+    // A pod that takes the steps is cleared only if it passes them again.
+    drain.cleared.retain(|uid, _| all.awaited().any(|it| it.pod.id.uid == *uid && it.phase == Phase::Changing));
     let (allowances, mut counts) = (&mut allowances(inputs, all), BTreeMap::new());
     let advance = |leaving: &LeavingPod<'a>| {
         let new = || {
@@ -114,7 +116,6 @@ pub fn forecast<'a>(planner: &Planner<'a>, all: &PodFacts<'a>) -> Vec<PodForecas
         let why = if let Ok(MoveBy::Eviction(why) | MoveBy::InTheWay(why)) = &leaving.move_by { why } else { "" };
         let mut forecast = PodForecast::new(pod, Method::Evict, why);
         (forecast.last_moment, forecast.has_budget) = (leaving.last_moment, !leaving.budgets.is_empty());
-        forecast.races_proxies = !leaving.backend.services.is_empty() && !pod.has_pre_stop;
         if !pod.is_running() {
             forecast.settle(Method::Evict, why.to_owned(), Some(Duration::ZERO));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::backend::{Backend, registered_by};
+use super::backend::{Backend, LOAD_BALANCER_LAG, have_long_been_out, registered_by};
 use super::route::{Changes, Presence, Route, Scope, Wanted};
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{
@@ -10,13 +10,12 @@ use crate::model::{
 };
 use crate::plan::fact::{Fact, Watched};
 use crate::plan::inputs::Inputs;
+use crate::plan::load_balancers::LABEL_WAIT;
 use crate::plan::node::NodeFacts;
 use crate::plan::planner::{Planner, Reader};
 use crate::plan::targets;
 use crate::plan::wait::{Progress, Wait, WaitKind, Waits};
 
-/// How long an application load balancer may still send new requests to a deregistered target.
-const LEAD: Duration = seconds(15);
 const POLL: Duration = seconds(1);
 /// With many target groups, one node reads no more than this often in all.
 const READ_SPACING: Duration = millis(400);
@@ -41,16 +40,18 @@ impl Route for IpTargets {
         backend: &Backend<'a>,
         mut replicas: Vec<&'a Pod>,
     ) -> Fact<Vec<&'a Pod>> {
-        let groups = backend.target_groups.iter().copied();
-        let first_readings = groups.clone().map(|group| reader.read(read(group), Time::default(), group));
+        let groups = backend.target_groups.iter();
+        let first_readings = groups.clone().map(|(group, _)| reader.read(read(group), Time::default(), group));
         let readings = first_readings.collect::<Vec<_>>().into_iter().collect::<Fact<Vec<_>>>()?;
         let (inputs, ready) = (reader.inputs, replicas.clone());
-        for (group, reading) in groups.zip(readings) {
+        for ((group, services), reading) in groups.zip(readings) {
             let listed = targets::listed(reading);
             // A target group that has been deleted or was never used has nothing to be healthy in.
             let is_healthy = |pod: &&Pod| {
-                reading.asked >= rejoined(inputs, pod)
-                    && (listed.is_empty() || listed.iter().any(|at| is_at(pod, at) && at.health == Health::Serving))
+                // A leader's Service selects only one of them.
+                !services.iter().any(|service| service.selects(pod))
+                    || reading.asked >= rejoined(inputs, pod)
+                        && (listed.is_empty() || listed.iter().any(|at| is_at(pod, at) && at.health == Health::Serving))
             };
             if !ready.iter().all(is_healthy) {
                 poll(reader, group);
@@ -66,24 +67,36 @@ impl Route for IpTargets {
 
     /// The same for a network load balancer: its hold is longer than a spot notice, and a replacement is worth more.
     fn lead(&self, _: Inputs<'_>, backend: &Backend<'_>) -> Option<Duration> {
-        (!groups_to_leave(backend).is_empty()).then_some(LEAD)
+        (!backend.groups_to_leave.is_empty()).then_some(LOAD_BALANCER_LAG)
     }
 
     fn await_quiet(&self, planner: &mut Planner<'_>, _: &Drain, backend: &Backend<'_>) -> Result<(), Wait> {
-        let groups = groups_to_leave(backend).iter();
+        let groups = backend.groups_to_leave.iter();
         groups.map(|group| await_quiet_in(planner, backend.pod, group)).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn is_nearly_quiet(&self, planner: &Planner<'_>, pod: &Pod) -> bool {
+        have_long_been_out(planner.saved.deregistrations.iter().filter(|known| known.is_of(pod)), planner.inputs.now)
     }
 
     fn apply(
         &self,
         planner: &mut Planner<'_>,
         node: &NodeFacts<'_>,
-        _: &Drain,
+        drain: &Drain,
         changes: Changes,
         _: bool,
     ) -> Progress<()> {
         let wanted = |known: &Deregistration| changes.get(known.pod.as_ref()?).copied();
-        targets::deregister(planner, |known| wanted(known) == Some(Wanted::Out) && is_registered(known));
+        let inputs = planner.inputs;
+        // The record lets a restarted agent put the pod back. Under a deadline the pod goes in any case.
+        let is_due = |known: &Deregistration| {
+            node.own().is_some_and(|own| own.has_recorded(known))
+                || drain.deadline.is_some() && inputs.reached(known.since + LABEL_WAIT)
+        };
+        targets::deregister(planner, |known| {
+            wanted(known) == Some(Wanted::Out) && known.is_registered() && is_due(known)
+        });
         forget_stopped(&mut planner.saved, node);
         Waits::until_none(targets::register(planner, |known| known.ours && wanted(known) == Some(Wanted::In)))
     }
@@ -100,11 +113,6 @@ impl Route for IpTargets {
     fn describe(&self, inputs: Inputs<'_>, backend: &Backend<'_>) -> Option<String> {
         self.lead(inputs, backend).map(|_| "deregistered first".to_owned())
     }
-}
-
-/// A `preStop` hook outlasts the load balancer's requests by itself.
-fn groups_to_leave<'b, 'a>(backend: &'b Backend<'a>) -> &'b [&'a TargetGroup] {
-    if backend.pod.has_pre_stop { &[] } else { &backend.target_groups }
 }
 
 fn read(group: &TargetGroup) -> Action {
@@ -124,18 +132,15 @@ fn is_at(pod: &Pod, listed: &TargetHealth) -> bool {
     pod.addresses.contains(&listed.target.id)
 }
 
-fn is_registered(known: &Deregistration) -> bool {
-    matches!(known.stage, TargetState::Registered | TargetState::Returned)
-}
-
 fn await_quiet_in(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> Result<(), Wait> {
     let inputs = planner.inputs;
     record_targets(planner, pod, group)?;
     let own = || planner.saved.deregistrations.iter().filter(|known| known.group == *group && known.is_of(pod));
-    let Some(quiet) = own().map(|known| known.since + known.nlb_hold(inputs.policy).unwrap_or(LEAD)).max() else {
+    let Some(quiet) = own().map(|known| known.since + known.nlb_hold(inputs.policy).unwrap_or(LOAD_BALANCER_LAG)).max()
+    else {
         return Ok(());
     };
-    if own().any(is_registered) {
+    if own().any(Deregistration::is_registered) {
         Err(targets::leaving(inputs, group, group))
     } else if !inputs.reached(quiet) {
         // Its controller may register it again, and the sooner that is seen the less of the wait is lost.

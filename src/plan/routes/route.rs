@@ -43,6 +43,11 @@ pub trait Route {
         Ok(())
     }
 
+    /// Whether the pod has been out for so long that, with no time left, the rest of the wait is not worth an alarm.
+    fn is_nearly_quiet(&self, _: &Planner<'_>, _: &Pod) -> bool {
+        false
+    }
+
     /// Makes the calls that take pods out and put them back, and waits for any that the node's end depends on.
     fn apply(&self, _: &mut Planner<'_>, _: &NodeFacts<'_>, _: &Drain, _: Changes, _pods_gone: bool) -> Progress<()> {
         Ok(())
@@ -59,15 +64,15 @@ pub trait Route {
     }
 }
 
-/// Who takes a pod out of a route.
+/// When a pod leaves a route.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// Kubernetes does, when the pod is told to stop.
-    Kubernetes,
     /// The node leaves it for all of its pods, early in the drain.
     Node,
-    /// Each pod is taken out as the last step before its eviction.
+    /// Each pod is taken out once nothing else holds it.
     Pod,
+    /// The same, but after all of those, since it does not last.
+    Endpoints,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

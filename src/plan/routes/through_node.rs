@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::backend::Backend;
+use super::backend::{Backend, have_long_been_out};
 use super::route::{Route, Scope};
 use crate::model::time::seconds;
-use crate::model::{Action, Drain, Health, Node, Outcome, Saved, TargetGroup};
+use crate::model::{Action, Drain, Health, Node, Outcome, Pod, Saved, TargetGroup};
 use crate::plan::fact::Fact;
 use crate::plan::inputs::Inputs;
 use crate::plan::node::NodeFacts;
@@ -37,6 +37,10 @@ impl Route for ThroughNode {
             }
             false => Ok(()),
         }
+    }
+
+    fn is_nearly_quiet(&self, planner: &Planner<'_>, _: &Pod) -> bool {
+        have_long_been_out(planner.saved.node_targets(), planner.inputs.now)
     }
 
     fn undo(&self, planner: &mut Planner<'_>, node: &NodeFacts<'_>) -> Vec<Wait> {

@@ -46,6 +46,18 @@ async fn under_kubectl_eks_and_kops_no_app_is_short_and_only_the_pods_that_are_a
         assert_whole(&world, &chosen[..1]);
         assert!(world.pods("other").iter().all(|pod| pod.is_serving() && pod.released.is_none()));
     };
+    let retried_by_name = async {
+        let (world, node, _agent) = cluster.node_with([App::stateful_set("store", 2).service(json!({}))], &[]).await;
+        world.machine("new").await;
+        kubectl_drain(&world, &node, &[]).await;
+        world.settled("store", 2).await;
+        assert_eq!(
+            (world.pods("store").len(), world.extremes("store").fewest_ready),
+            (4, 1),
+            "a successor was evicted"
+        );
+        assert!(world.pods_on(&node, "store").iter().all(|pod| pod.times_set_not_ready > 0));
+    };
     // Both cordon and set the exclusion label, and then evict.
     let eks_and_kops = async {
         let apps = [App::deployment("web", 2), App::deployment("ingress", 1).on_host_port(8080)];
@@ -62,7 +74,7 @@ async fn under_kubectl_eks_and_kops_no_app_is_short_and_only_the_pods_that_are_a
         assert!(first_stopped(&world, &node, "ingress") >= drained);
     };
     mixed_budgets.await;
-    tokio::join!(only_pod_is_pinned, selected, eks_and_kops);
+    tokio::join!(only_pod_is_pinned, selected, retried_by_name, eks_and_kops);
 }
 
 /// Karpenter finds room for the pods that are pending, and for those that are still running on a node that it removes.

@@ -59,6 +59,8 @@ pub struct Facts {
     pub bindings: Vec<Binding>,
     /// The names of ready pods that no EndpointSlice shows as ready.
     pub not_in_endpoints: Vec<&'static str>,
+    /// The EndpointSlices do not show yet that lastcall has set pods not ready.
+    pub stale_endpoints: bool,
     pub targets: BTreeMap<TargetGroup, Vec<TargetHealth>>,
     pub has_gate: bool,
     pub lifecycle_state: &'static str,
@@ -99,6 +101,7 @@ impl Facts {
             services: Vec::new(),
             bindings: Vec::new(),
             not_in_endpoints: Vec::new(),
+            stale_endpoints: false,
             targets: BTreeMap::new(),
             has_gate: false,
             lifecycle_state: "InService",
@@ -217,12 +220,18 @@ impl Facts {
             version: 1,
             selector: Some(selector()),
             allowed,
+            desired_healthy: 0,
             is_pinned: false,
         });
     }
 
     pub fn service(&mut self) -> &mut Service {
-        self.services = vec![Service { name: "web".into(), selector: Some(selector()), local_ports: Vec::new() }];
+        self.services = vec![Service {
+            name: "web".into(),
+            selector: Some(selector()),
+            local_ports: Vec::new(),
+            publishes_not_ready: false,
+        }];
         &mut self.services[0]
     }
 
@@ -259,24 +268,39 @@ impl Facts {
     }
 
     pub fn plan(&self) -> Plan {
+        self.run().0
+    }
+
+    /// The reasons of the Events that the plans have reported.
+    pub fn reported(&self) -> Vec<Reason> {
+        self.run().1
+    }
+
+    fn run(&self) -> (Plan, Vec<Reason>) {
+        let mut reported = Vec::new();
         let instance = Instance { id: INSTANCE.into(), started: Some(at(-5000)), ..Instance::default() };
         let mut books = Bookkeeping::new(instance, NodeIdentity::Named(NODE.into()), true, at(0), 0.0);
         self.observed.iter().for_each(|observation| books.observe(observation.clone(), at(0), 0.0));
-        self.settle(&mut books, at(0));
+        self.settle(&mut books, at(0), &mut reported);
         for (action, result) in &self.answered {
             books.picture.begin(action, at(0));
             books.observe(Observation::Answered(Box::new(action.clone()), result.clone()), at(0), 0.0);
         }
-        self.settle(&mut books, at(0));
-        self.settle(&mut books, at(self.elapsed))
+        self.settle(&mut books, at(0), &mut reported);
+        (self.settle(&mut books, at(self.elapsed), &mut reported), reported)
     }
 
     /// Plans until the planner has no more questions.
-    fn settle(&self, books: &mut Bookkeeping, now: Time) -> Plan {
+    fn settle(&self, books: &mut Bookkeeping, now: Time, reported: &mut Vec<Reason>) -> Plan {
         for _ in 0..50 {
             let plan = lastcall::plan::plan(&self.policy, &books.picture, &books.plan.saved, now);
             let (is_unchanged, work) = (plan.saved == books.plan.saved, books.adopt(plan.clone(), now));
             let reports: Vec<Action> = plan.actions.iter().filter(|action| is_answered(action)).cloned().collect();
+            reported.extend(
+                reports
+                    .iter()
+                    .filter_map(|action| if let Action::Report(event) = action { Some(event.reason) } else { None }),
+            );
             reports.iter().for_each(|action| books.picture.begin(action, now));
             let watched = work.watches_to_start.into_iter().flatten().filter_map(|query| self.watch(query));
             let read = work
@@ -308,14 +332,16 @@ impl Facts {
             Kind::Workload(kind) => all(&Vec::from_iter(self.workloads.iter().filter(|it| it.kind == kind).cloned())),
             Kind::Budget => all(&self.budgets),
             Kind::Service => all(&self.services),
-            Kind::Binding => all(&self.bindings),
-            Kind::Attachment => Vec::new(),
+            Kind::Binding(BindingApi::Controller) => all(&self.bindings),
+            Kind::Attachment | Kind::Binding(BindingApi::AutoMode) => Vec::new(),
             Kind::Endpoints => {
-                let is_ready =
-                    |pod: &&Pod| pod.ready_since.is_some() && !self.not_in_endpoints.contains(&&*pod.id.name);
+                let is_ready = |pod: &&Pod| {
+                    (pod.shows_ready() || pod.is_set_not_ready && self.stale_endpoints)
+                        && !self.not_in_endpoints.contains(&&*pod.id.name)
+                };
                 let ready =
                     self.pods.iter().filter(is_ready).map(|pod| (pod.id.uid.clone(), pod.node.clone().unwrap()));
-                vec![Endpoints { ready: ready.collect() }.into()]
+                vec![Endpoints { ready: ready.collect(), not_ready: [].into() }.into()]
             }
         };
         let keyed = objects.into_iter().enumerate().map(|(index, object)| match &object {

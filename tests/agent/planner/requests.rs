@@ -5,7 +5,7 @@ use lastcall::gate::verdict::{Answer, Eviction, SilentAgents, decide};
 use super::facts::*;
 
 fn request(first: i64, last: i64) -> Option<EvictionRequest> {
-    Some(EvictionRequest { first: at(first), last: at(last), grace_seconds: None })
+    Some(EvictionRequest { first: at(first), last: at(last), ..EvictionRequest::default() })
 }
 
 /// Someone else has cordoned the node, and the gate has recorded a request for [`POD`].
@@ -22,7 +22,8 @@ fn heartbeat(facts: &mut Facts, second: i64) {
 
 fn verdict(facts: &Facts) -> String {
     let (pod, own) = (&facts.pods[0], facts.pods[0].id.namespace == "lastcall");
-    let eviction = Eviction { pod, node: &facts.node, grace_seconds: None, gate_pods: own.then_some(&facts.pods) };
+    let eviction =
+        Eviction { pod, node: &facts.node, grace_seconds: None, by_name: false, gate_pods: own.then_some(&facts.pods) };
     let verdict = decide(&eviction, &mut SilentAgents::default(), at(facts.elapsed));
     let answer = if let Answer::Pass(why) = verdict.answer { format!("{why:?}") } else { "held".to_owned() };
     answer + if verdict.record.is_some() { ", recorded" } else { "" }
@@ -45,6 +46,8 @@ fn the_gate_holds_an_eviction_only_while_that_can_help() {
         ("but it may be Karpenter's last", |f| { f.pod().ready_since = None; f.assist(); }, "held, recorded"),
         ("a Job's pod", |f| f.pod().runs_to_completion = true, "NothingToAdd"),
         ("that asks to finish", |f| { f.pod().runs_to_completion = true; f.pod().annotations.safe_to_evict = Some(false); }, "held, recorded"),
+        ("the agent has cleared it", |f| f.stored().drain.get_or_insert_default().cleared = [(POD.into(), at(0))].into(), "Cleared"),
+        ("a request that begins after it ends", |f| f.pod().request = request(9000, 0), "held, recorded"),
         ("another try", |f| (f.pod().request, f.elapsed) = (request(0, 0), 14), "held"),
         ("no agent has taken it up", |f| (f.pod().request, f.elapsed) = (request(0, 0), 15), "AgentSilent, recorded"),
         ("an agent has", |f| { (f.pod().request, f.elapsed) = (request(0, 50), 60); heartbeat(f, 46); }, "held"),
@@ -83,12 +86,30 @@ fn only_a_pod_that_is_asked_for_moves() {
 
 #[test]
 #[rustfmt::skip]
+fn a_pod_whose_successor_has_its_name_is_left_to_the_drainers_next_try() {
+    let base = || {
+        let mut facts = asked(Facts::stateful_set());
+        facts.mark();
+        facts.pod().request = Some(EvictionRequest { by_name: true, ..request(0, 0).unwrap() });
+        facts
+    };
+    check(base, |plan| (next(plan), plan.saved.drain.as_ref().unwrap().cleared.len()), &[
+        ("it may go", |_| {}, ("wait: Turn".into(), 1)),
+        ("no try has come", |f| f.elapsed = 15, ("Evict".into(), 1)),
+        ("the drainer names its UID", |f| f.pod().request = request(0, 0), ("Evict".into(), 0)),
+        ("it may not go", |f| f.pods[1].ready_since = None, ("Unmark".into(), 0)),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn a_drain_is_undone_when_its_drainer_stops_asking() {
     let is_withdrawn = |plan: &Plan| plan.saved.drain.as_ref().is_none_or(|drain| drain.withdrawn.is_some());
     check(|| asked(Facts::deployment()), is_withdrawn, &[
         ("it asked under 3 minutes ago", |f| f.elapsed = 179, false),
         ("3 minutes ago", |f| f.elapsed = 180, true),
         ("with its pod detached", |f| { f.detach(); f.elapsed = 180; }, true),
+        ("only a pod that came back is left", |f| { f.add_pod(NODE).tolerates = vec![names::CORDON_TAINT]; (f.pod().terminating, f.elapsed) = (Some(at(30)), 180); f.stored().notices.insert("other-drainer".into(), Heard { notice: Notice::new(Cause::OtherDrainer, Source::Node, at(0)), heard: at(0), boot: None }); }, false),
         ("it has asked again", |f| (f.pod().request, f.elapsed) = (request(0, 100), 180), false),
     ]);
 }
@@ -100,7 +121,18 @@ fn the_agent_shows_that_it_is_at_work_unless_only_a_fault_holds_the_pods() {
     check(|| Facts { elapsed: 60, ..asked(Facts::deployment()) }, is_beating, &[
         ("it waits for a replacement", |f| f.detach(), true),
         ("it cannot read the Services", |f| f.denied.push(Kind::Service), false),
-        ("the gate has stopped holding", |f| f.pod().request = request(-540, 0), false),
+        ("the gate has stopped holding", |f| { heartbeat(f, 0); f.stored().drain.as_mut().unwrap().requests.as_mut().unwrap().first_refusal = Some(at(-540)); }, false),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn under_kubectl_the_node_leaves_its_load_balancers_only_for_a_pod_behind_it() {
+    let is_leaving = |plan: &Plan| plan.response.leave_load_balancers;
+    check(|| asked(Facts::bare_pod()), is_leaving, &[
+        ("an ordinary pod", |_| {}, false),
+        ("one with a host port", |f| f.pod().host_ports = vec![80], true),
+        ("that is not asked for", |f| f.add_pod(NODE).host_ports = vec![80], false),
     ]);
 }
 

@@ -27,6 +27,7 @@ fn a_replacement_counts_once_it_is_in_its_services_endpoints() {
         let mut facts = Facts::deployment();
         facts.detach(); facts.mark(); facts.add_pod("other");
         facts.service();
+        facts.policy.endpoint_hold = seconds(0);
         facts
     };
     check(base, next, &[
@@ -41,6 +42,7 @@ fn ip_targets() -> Facts {
     let mut facts = Facts::stateful_set();
     facts.mark();
     facts.service();
+    facts.policy.endpoint_hold = seconds(0);
     facts.bindings.push(Binding { service: "web".into(), group: Some(group("pods")) });
     [POD, "web-1"].into_iter().for_each(|pod| facts.target("pods", pod, Health::Serving));
     facts
@@ -48,6 +50,23 @@ fn ip_targets() -> Facts {
 
 fn set_health(facts: &mut Facts, index: usize, health: Health) {
     facts.targets.values_mut().for_each(|targets| targets[index].health = health);
+}
+
+fn recorded(facts: &mut Facts) {
+    facts.stored().deregistrations.push(deregistration("pods", POD, TargetState::Registered, 0));
+}
+
+fn is_leader(facts: &mut Facts) {
+    let role = ("role".to_owned(), "leader".to_owned());
+    std::sync::Arc::make_mut(&mut facts.pod().labels).extend([role.clone()]);
+    facts.services[0].selector = Some(Selector::equal([role]));
+    facts.targets.values_mut().for_each(|targets| targets.truncate(1));
+}
+
+fn held_by_network(facts: &mut Facts) {
+    deregistered(facts, 0);
+    facts.spot();
+    (facts.stored().deregistrations[0].network, facts.pod().mark) = (true, Some(at(200)));
 }
 
 fn deregistered(facts: &mut Facts, seconds_ago: i64) {
@@ -59,18 +78,28 @@ fn deregistered(facts: &mut Facts, seconds_ago: i64) {
 #[rustfmt::skip]
 fn a_pod_leaves_its_ip_target_group_before_it_stops() {
     check(ip_targets, next_and_calls, &[
-        ("registered", |_| {}, "wait: LoadBalancer; Deregister web-0"),
+        ("registered, which is not on record yet", |_| {}, "wait: LoadBalancer"),
+        ("on record", recorded, "wait: LoadBalancer; Deregister web-0"),
+        ("a deadline waits 2 s for the record", |f| { f.spot(); f.elapsed = 2; }, "wait: LoadBalancer; Deregister web-0"),
         ("deregistered 14 s ago", |f| deregistered(f, 14), "wait: LoadBalancer"),
         ("deregistered 15 s ago", |f| deregistered(f, 15), "Evict"),
         ("registered again", |f| { deregistered(f, 15); set_health(f, 0, Health::Serving); }, "wait: LoadBalancer; Deregister web-0"),
-        ("it has a preStop hook", |f| f.pod().has_pre_stop = true, "Evict"),
+        ("its preStop sleep outlasts the requests", |f| f.pod().pre_stop_sleep = seconds(15), "Evict"),
+        ("its preStop sleep does not", |f| { recorded(f); f.pod().pre_stop_sleep = seconds(14); }, "wait: LoadBalancer; Deregister web-0"),
+        ("its Service selects no other pod", is_leader, "Evict"),
+        ("a network load balancer's hold", |f| { held_by_network(f); f.elapsed = 83; }, "wait: LoadBalancer"),
+        ("gives way to an eviction in time", |f| { held_by_network(f); f.elapsed = 84; }, "Evict"),
         ("the other is unhealthy", |f| set_health(f, 1, Health::Unready), "Unmark"),
         ("even under a budget", |f| { f.budget(1); set_health(f, 1, Health::Unready); }, "Unmark"),
         ("the target group cannot be read", |f| f.failing.push("read_members"), "wait: Fault"),
         ("its budget has closed", |f| { deregistered(f, 5); f.budget(0); }, "Unmark; Register web-0"),
-        ("its last moment is near", |f| { f.budget(0); f.spot(); f.elapsed = 70; }, "Unmark; Deregister web-0"),
+        ("its last moment is near", |f| { recorded(f); f.budget(0); f.spot(); f.elapsed = 70; }, "Unmark; Deregister web-0"),
         ("the drain is over", |f| { deregistered(f, 5); f.node.drain_requested = false; }, "Unmark; Register web-0"),
     ]);
+    let mut returned = ip_targets();
+    returned.stored().deregistrations = vec![Deregistration { ours: false, ..deregistration("pods", POD, TargetState::FoundDraining, 0) }];
+    set_health(&mut returned, 0, Health::Unready);
+    assert!(returned.plan().saved.deregistrations[0].ours, "it could never be recorded, and so never deregistered");
     assert_eq!(forecast(&ip_targets().plan()), "Evict in 15s: StatefulSet web; 1 of 2 stay ready; deregistered first");
 }
 
@@ -99,6 +128,9 @@ fn a_pod_turns_critical_in_consul_before_it_stops() {
     fn other_is_new(facts: &mut Facts) {
         facts.pods[1].ready_since = Some(at(-5));
     }
+    fn synced(facts: &mut Facts, address: &str) {
+        (facts.consul.entries[0].synced, facts.consul.entries[0].address) = (true, address.into());
+    }
     check(in_consul, next_and_calls, &[
         ("passing", |_| {}, "wait: Consul; Fail"),
         ("critical for 4 s", |f| { critical(f); f.elapsed = 4; }, "wait: Consul"),
@@ -109,8 +141,10 @@ fn a_pod_turns_critical_in_consul_before_it_stops() {
         ("Consul is down", |f| f.failing.push("consul_catalog"), "Evict"),
         ("its budget has closed", |f| { critical(f); f.budget(0); }, "Unmark; Unfail"),
         ("its last moment is near", |f| { f.budget(0); f.spot(); f.elapsed = 80; }, "Unmark; Fail"),
-        ("it has gone", |f| { critical(f); f.pods.remove(0); f.elapsed = 9; }, "nothing"),
-        ("and consul-k8s has had its time", |f| { critical(f); f.pods.remove(0); f.elapsed = 10; }, "nothing; Remove"),
+        ("it has gone", |f| { critical(f); f.pods.remove(0); f.elapsed = 39; }, "nothing"),
+        ("and consul-k8s has had its time", |f| { critical(f); f.pods.remove(0); f.elapsed = 40; }, "nothing; Remove"),
+        ("catalog sync's instance of it", |f| synced(f, POD), "wait: Consul; Fail"),
+        ("an Ingress's instance that names it", |f| synced(f, "192.0.2.1"), "Evict"),
         ("the drain is over", |f| { critical(f); f.node.drain_requested = false; }, "Unmark; Unfail"),
     ]);
     let expected = "Evict in 5s: StatefulSet web; 1 of 2 stay ready; 1 Consul instance critical first";
@@ -143,8 +177,26 @@ fn a_pod_that_is_reached_through_the_node_outlives_its_traffic() {
         ("the delay is over", |f| drained_from(f, "nodes", 20), "Evict"),
         ("but not a network load balancer's hold", |f| drained_from(f, "network", 119), "wait: LoadBalancer"),
         ("that is over too", |f| drained_from(f, "network", 120), "Evict"),
+        ("a spot notice is too short for it", |f| { drained_from(f, "network", 0); f.spot(); f.elapsed = 84; }, "Evict"),
         ("the drain is over", |f| f.node.drain_requested = false, "nothing; Register i-0"),
         ("but our label is still on", |f| (f.node.drain_requested, f.stored().labelled) = (false, true), "nothing"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_wait_that_no_spot_notice_could_hold_raises_no_alarm() {
+    let base = || {
+        let mut facts = Facts { elapsed: 120, pods: Vec::new(), ..through_node() };
+        facts.spot();
+        facts.stored().drain = Some(Drain { started: at(0), closed: Some(at(-5)), ..Drain::default() });
+        drained_from(&mut facts, "network", -1);
+        facts
+    };
+    check_facts(base, |facts| facts.reported().into_iter().find(|reason| matches!(reason, Reason::Drained | Reason::DeadlineReached)), &[
+        ("it began at once", |_| {}, Some(Reason::Drained)),
+        ("it began late", |f| drained_from(f, "network", -30), Some(Reason::DeadlineReached)),
+        ("a pod is left too", |f| f.add_pod(NODE).terminating = Some(at(200)), Some(Reason::DeadlineReached)),
     ]);
 }
 

@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 
 use lastcall::model::time::seconds;
 use lastcall::model::{
-    Amount, Binding, Budget, Endpoints, Filter, Kind, NodeChange, Object, Outcome, Pod, PodChange, Query, Selector,
-    Service, Workload, WorkloadKind, names,
+    Amount, Binding, BindingApi, Budget, Endpoints, Filter, Kind, NodeChange, Object, Outcome, Pod, PodChange, Query,
+    Selector, Service, Workload, WorkloadKind, names,
 };
 
 use super::cluster::{Cluster, selector, time};
 use super::routes::group_of;
 use super::scenario::{AppKind, Exposure};
+
+/// The app's own pods, without the one that only looks like them.
+fn servers(app: usize) -> Selector {
+    Selector::equal([("app".to_owned(), app.to_string()), ("role".to_owned(), "server".to_owned())])
+}
 
 impl Cluster {
     pub fn change_pod(&mut self, index: usize, change: &PodChange, now: u64) -> Outcome {
@@ -22,13 +27,20 @@ impl Cluster {
                 self.edit(index).request = None;
                 return Outcome::Written(self.version);
             }
-            PodChange::Evict { .. }
-                if before.is_running()
-                    && !before.pending
-                    && self.apps[app].max_unavailable.is_some()
-                    && self.allowed(app) == 0 =>
-            {
+            PodChange::Evict { .. } | PodChange::TryEviction { .. } if !self.may_evict(&self.pods[index]) => {
                 return Outcome::Refused;
+            }
+            PodChange::TryEviction { .. } => return Outcome::Done,
+            PodChange::SetNotReady { version } | PodChange::SetReady { version, .. } if *version != before.version => {
+                return Outcome::Conflict;
+            }
+            PodChange::SetNotReady { .. } => {
+                (self.pods[index].set_not_ready_at, self.edit(index).is_set_not_ready) = (Some(now), true);
+                return Outcome::Written(self.version);
+            }
+            PodChange::SetReady { .. } => {
+                self.set_ready(index);
+                return Outcome::Written(self.version);
             }
             PodChange::SetDisruptionTarget | PodChange::EndGrace => {
                 if *change == PodChange::EndGrace {
@@ -106,16 +118,25 @@ impl Cluster {
                     Exposure::LocalService => vec![80],
                     Exposure::None | Exposure::HostPort => return BTreeMap::new(),
                 };
-                let mut selector = selector(app);
-                selector.0.extend(Selector::equal([("role".to_owned(), "server".to_owned())]).0);
-                one(Service { name: app.to_string(), selector: Some(selector), local_ports }.into())
+                one(Service {
+                    name: app.to_string(),
+                    selector: Some(servers(app)),
+                    local_ports,
+                    publishes_not_ready: false,
+                }
+                .into())
             }
             (Kind::Endpoints, Filter::Labelled(service)) => {
                 let app = service.0[0].values.first().unwrap().parse().unwrap();
                 let ready = self.serving(app).map(|pod| (pod.id.uid.clone(), pod.node.clone().unwrap()));
-                one(Endpoints { ready: ready.collect() }.into())
+                let not_ready = self.pods.iter().filter(|pod| pod.app == app && pod.facts.is_set_not_ready);
+                one(Endpoints {
+                    ready: ready.collect(),
+                    not_ready: not_ready.map(|pod| pod.facts.id.uid.clone()).collect(),
+                }
+                .into())
             }
-            (Kind::Binding, _) => {
+            (Kind::Binding(BindingApi::Controller), _) => {
                 let bound =
                     (0..self.apps.len()).filter(|app| matches!(self.apps[*app].exposure, Exposure::Target { .. }));
                 let binding = |app: usize| Binding { service: app.to_string(), group: Some(group_of(app)) };
@@ -129,8 +150,9 @@ impl Cluster {
                     uid: name.clone(),
                     name,
                     version,
-                    selector: Some(selector(app)),
+                    selector: Some(servers(app)),
                     allowed,
+                    desired_healthy: self.desired(app),
                     is_pinned: self.apps[app].max_unavailable == Some(0),
                 };
                 self.apps[app].max_unavailable.map(|_| one(budget.into())).unwrap_or_default()

@@ -13,6 +13,7 @@ use super::scheduler;
 
 /// How long the scheduler may go on binding pods to a cordoned node.
 const SCHEDULER_LAG: u64 = 800;
+const KUBELET_TICK: u64 = 10_000;
 const DETACH: u64 = 6000;
 
 pub fn time(now: u64) -> Time {
@@ -25,6 +26,8 @@ pub struct Running {
     pub node: Option<usize>,
     ready_at: Option<u64>,
     pub gone_at: Option<u64>,
+    /// When an agent set it not ready, unless that has been undone.
+    pub set_not_ready_at: Option<u64>,
 }
 
 pub struct Machine {
@@ -161,7 +164,14 @@ impl Cluster {
             id: PodId { namespace: "apps".into(), uid: name.clone(), name },
             ..Pod::default()
         };
-        self.pods.push(Running { facts: Arc::new(facts), app, node: None, ready_at: None, gone_at: None });
+        self.pods.push(Running {
+            facts: Arc::new(facts),
+            app,
+            node: None,
+            ready_at: None,
+            gone_at: None,
+            set_not_ready_at: None,
+        });
         self.pods.len() - 1
     }
 
@@ -185,7 +195,7 @@ impl Cluster {
 
     pub fn serving(&self, app: usize) -> impl Iterator<Item = &Pod> {
         let of_app = self.pods.iter().filter(move |pod| pod.app == app).map(|pod| &*pod.facts);
-        of_app.filter(|pod| pod.is_running() && pod.ready_since.is_some())
+        of_app.filter(|pod| pod.is_running() && pod.shows_ready())
     }
 
     pub fn ready(&self, app: usize) -> u32 {
@@ -218,6 +228,9 @@ impl Cluster {
             if self.pods[index].node.is_none() && self.pods[index].facts.is_running() {
                 self.schedule(index, now);
             }
+            if self.kubelet_tick(&self.pods[index]).is_some_and(|tick| tick <= now) {
+                self.set_ready(index);
+            }
             let app = self.pods[index].app;
             let may_be_ready = match self.apps[app].readiness {
                 Readiness::Lease if now > 0 => self.ready(app) == 0,
@@ -240,11 +253,38 @@ impl Cluster {
                 self.budgets[app] = (allowed, self.version);
             }
         }
-        let of_pods = self.pods.iter().flat_map(|pod| [pod.ready_at, pod.gone_at]).flatten();
+        let of_pods = self.pods.iter().flat_map(|pod| [pod.ready_at, pod.gone_at, self.kubelet_tick(pod)]).flatten();
         let of_volumes = self.machines.iter().flat_map(|machine| machine.detaching.values().copied());
         let of_apps =
             self.apps.iter().filter_map(|app| app.scaling).chain(self.backoff.values().copied().map(|(at, _)| (at, 0)));
         of_pods.chain(of_volumes).chain(of_apps.map(|(at, _)| at)).chain(self.room).filter(|at| *at > now).min()
+    }
+
+    /// When its kubelet will undo an agent's write. Each node has its own beat.
+    fn kubelet_tick(&self, pod: &Running) -> Option<u64> {
+        let beat = pod.node? as u64 * 3700 + self.apps[pod.app].start;
+        Some((pod.set_not_ready_at? + beat + 1).next_multiple_of(KUBELET_TICK) - beat)
+            .filter(|_| pod.facts.is_running())
+    }
+
+    pub fn set_ready(&mut self, index: usize) {
+        (self.pods[index].set_not_ready_at, self.edit(index).is_set_not_ready) = (None, false);
+    }
+
+    /// How many ready pods the app's budget wants.
+    pub fn desired(&self, app: usize) -> u32 {
+        self.apps[app].replicas.saturating_sub(self.apps[app].max_unavailable.unwrap_or(0))
+    }
+
+    /// Whether the Eviction API lets the pod go.
+    pub fn may_evict(&self, pod: &Running) -> bool {
+        let (facts, app) = (&pod.facts, pod.app);
+        let is_spared = !facts.shows_ready() && (1..=self.ready(app)).contains(&self.desired(app));
+        !facts.is_running()
+            || facts.pending
+            || self.apps[app].max_unavailable.is_none()
+            || is_spared
+            || self.allowed(app) > 0
     }
 
     /// A budget that matches only detached pods allows nothing.
@@ -252,11 +292,7 @@ impl Cluster {
         let spec = &self.apps[app];
         let is_owned = spec.kind == AppKind::BarePod
             || self.pods.iter().any(|pod| pod.app == app && pod.facts.controller.is_some());
-        if is_owned {
-            self.ready(app).saturating_sub(spec.replicas.saturating_sub(spec.max_unavailable.unwrap_or(0)))
-        } else {
-            0
-        }
+        if is_owned { self.ready(app).saturating_sub(self.desired(app)) } else { 0 }
     }
 
     fn reconcile(&mut self, app: usize, now: u64) {
@@ -269,7 +305,7 @@ impl Cluster {
             pod.app == app && !pod.facts.detached && (pod.facts.is_running() || spec.kind == AppKind::StatefulSet)
         };
         let mut owned: Vec<usize> = (0..self.pods.len()).filter(|index| counts(&self.pods[*index])).collect();
-        owned.sort_by_key(|index| (self.pods[*index].facts.ready_since.is_none(), self.pods[*index].facts.ready_since));
+        owned.sort_by_key(|index| (!self.pods[*index].facts.shows_ready(), self.pods[*index].facts.ready_since));
         for index in owned.iter().skip(spec.replicas as usize) {
             self.stop(*index, None, now);
         }

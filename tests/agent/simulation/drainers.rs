@@ -14,7 +14,7 @@ impl Drainer {
         if self == Self::ClusterAutoscaler { 10_000 } else { 5000 }
     }
 
-    /// When it gives up, counted from its first eviction. Karpenter never does, but is held no longer than EKS.
+    /// When it gives up, counted from its first eviction. Karpenter and kubectl never do, but are held no longer than EKS.
     fn patience(self) -> u64 {
         if self == Self::ClusterAutoscaler { 120_000 } else { 900_000 }
     }
@@ -27,6 +27,7 @@ impl Drainer {
             Self::ClusterAutoscaler => facts.autoscaler_taint = Some(names::CLUSTER_AUTOSCALER_TAINT),
             Self::Karpenter => facts.autoscaler_taint = Some(names::KARPENTER_TAINT),
             Self::Eks => (facts.cordoned, facts.excluded) = (true, true),
+            Self::Kubectl => facts.cordoned = true,
         }
         if self == Self::ClusterAutoscaler { 5000 } else { 0 }
     }
@@ -40,7 +41,13 @@ impl Drainer {
                 continue;
             }
             let facts = &world.cluster.machines[node].facts;
-            let eviction = Eviction { pod: &pod, node: facts, grace_seconds: None, gate_pods: None };
+            let eviction = Eviction {
+                pod: &pod,
+                node: facts,
+                grace_seconds: None,
+                by_name: self != Self::Karpenter,
+                gate_pods: None,
+            };
             let verdict = decide(&eviction, &mut world.silent_agents, time(now));
             if verdict.record.is_some() {
                 world.cluster.edit(index).request = verdict.record;
@@ -60,7 +67,7 @@ impl Drainer {
             );
             if !is_calm || why == Pass::TimeUp {
                 judge.excuse(world.cluster.pods[index].app);
-            } else if pod.ready_since.is_some() {
+            } else if pod.shows_ready() {
                 judge.permit_loss(world, &world.cluster.pods[index])?;
             }
             world.cluster.change_pod(index, &PodChange::EVICT, now);

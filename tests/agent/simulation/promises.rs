@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lastcall::model::{Action, PodChange};
+use lastcall::model::{Action, Pod, PodChange};
 
 use super::cluster::{Running, time};
 use super::kubectl;
@@ -16,6 +16,7 @@ const SKEW: u64 = 2000;
 const CROWD_LAG: u64 = 25_000;
 /// How long an application load balancer may still send to a deregistered pod.
 const BALANCER_LAG: u64 = 15_000;
+const ENDPOINT_HOLD: u64 = 3000;
 const WATCH_LAG: u64 = 200;
 const MOST_PLANS: u32 = 20_000;
 
@@ -29,6 +30,7 @@ pub enum Promise {
     CrashAnywhere,
     GoodNeighbour,
     NeverWorse,
+    OutOfTrafficFirst,
     WhoeverDrains,
     EveryDrainEnds,
 }
@@ -62,6 +64,8 @@ pub struct Judge {
     damaged: BTreeSet<usize>,
     /// For each detached pod, how many pods its app was known to have ready, with that one, when it was detached.
     had: BTreeMap<String, u32>,
+    /// How often each pod was set not ready.
+    holds: BTreeMap<String, u32>,
 }
 
 fn deadline(world: &World, node: usize) -> Option<u64> {
@@ -73,6 +77,11 @@ fn last_moment(world: &World, pod: &Running) -> Option<u64> {
     let (instance, spec) = (&world.instances[pod.node?], &world.cluster.apps[pod.app]);
     let notice = if deadline(world, pod.node?) == instance.reclaimed { SPOT_NOTICE } else { DRAIN_TIMEOUT };
     Some(deadline(world, pod.node?)? - if spec.volume { 35_000 } else { 5000 } - spec.grace.min(notice / 2))
+}
+
+/// Whether the pod's last moment is no further off than that.
+fn is_within(world: &World, pod: &Running, time: u64) -> bool {
+    last_moment(world, pod).is_some_and(|last| world.now + SKEW + time >= last)
 }
 
 /// When the node's last target will have drained, if all have been deregistered.
@@ -115,7 +124,7 @@ fn lead(world: &World, pod: &Running) -> Option<u64> {
 fn is_pinned_and_refused(world: &World, pod: &Running) -> bool {
     let spec = &world.cluster.apps[pod.app];
     spec.max_unavailable == Some(0)
-        && world.cluster.allowed(pod.app) == 0
+        && !world.cluster.may_evict(pod)
         && (spec.kind == AppKind::StatefulSet || !spec.can_overlap())
 }
 
@@ -139,7 +148,8 @@ impl Judge {
 
     /// Judges the end of a ready pod, whoever evicts it.
     pub fn permit_loss(&self, world: &World, pod: &Running) -> Result<(), Breach> {
-        let (id, now, left) = (&pod.facts.id, world.now, world.cluster.ready(pod.app) - 1);
+        let (id, now, left) =
+            (&pod.facts.id, world.now, world.cluster.ready(pod.app) - u32::from(pod.facts.shows_ready()));
         require!(left >= self.must_keep(world, pod), MakeBeforeBreak, "evicting {id} at {now} left {left} ready");
         Ok(())
     }
@@ -199,6 +209,9 @@ impl Judge {
                         };
                         self.had.insert(id.uid.clone(), world.cluster.pods.iter().filter(is_known).count() as u32);
                     }
+                    PodChange::SetNotReady { version } if *version == pod.facts.version => {
+                        self.permit_hold(world, pod)?
+                    }
                     PodChange::Evict { version: Some(version), .. } if *version != pod.facts.version => {}
                     PodChange::Evict { .. } if is_pinned_and_refused(world, pod) => {}
                     PodChange::Evict { .. } if pod.facts.ready_since.is_some() => self.permit_eviction(world, pod)?,
@@ -237,7 +250,7 @@ impl Judge {
             let Some(pod) = cluster.pods.iter().find(|pod| pod.facts.id.uid == *uid) else { continue };
             require!(pod.node == Some(node), GoodNeighbour, "moved {uid} on another node");
             let Some(lead) = lead(world, pod) else { continue };
-            if last_moment(world, pod).is_some_and(|last| now + SKEW + lead >= last) {
+            if is_within(world, pod, lead) {
                 self.damaged.insert(pod.app);
             }
             let stays = |other: &&Running| serves(other) && !moves.contains(&(&other.facts.id.uid, true));
@@ -260,6 +273,42 @@ impl Judge {
                 "{uid} was taken out in vain, and put back at {now}"
             );
         }
+        Ok(())
+    }
+
+    /// Nothing in Kubernetes checks a budget or a minimum when a pod is set not ready.
+    fn permit_hold(&mut self, world: &World, pod: &Running) -> Result<(), Breach> {
+        let (cluster, id, now) = (&world.cluster, &pod.facts.id, world.now);
+        *self.holds.entry(id.uid.clone()).or_default() += 1;
+        if is_within(world, pod, ENDPOINT_HOLD + 2000) {
+            self.damaged.insert(pod.app);
+        }
+        let is_budgeted = cluster.apps[pod.app].max_unavailable.is_some()
+            && world.scenario.apps[pod.app].scaling.is_none()
+            && !self.damaged.contains(&pod.app);
+        let left = cluster.ready(pod.app) - 1;
+        require!(
+            !is_budgeted || left >= cluster.desired(pod.app),
+            BudgetsHold,
+            "setting {id} not ready at {now} left {left}"
+        );
+        self.permit_loss(world, pod)
+    }
+
+    /// While there is time and another pod has long been serving, a pod is out of its Service's endpoints before it stops.
+    fn require_hold(&self, world: &World, pod: &Running) -> Result<(), Breach> {
+        let (spec, id, now) = (&world.cluster.apps[pod.app], &pod.facts.id, world.now);
+        let is_known = |pod: &Pod| pod.ready_since <= Some(time(now.saturating_sub(WATCH_LAG)));
+        let has_other =
+            world.cluster.serving(pod.app).any(|other| other.id != *id && other.mark.is_none() && is_known(other));
+        let is_due = !matches!(spec.exposure, Exposure::None | Exposure::HostPort)
+            && world.scenario.faults.is_empty()
+            && has_other
+            && is_known(&pod.facts)
+            && !is_within(world, pod, 1000);
+        // The kubelet may undo a hold as the eviction is on its way.
+        let is_held = pod.set_not_ready_at.map_or(self.holds.contains_key(&id.uid), |at| now >= at + ENDPOINT_HOLD);
+        require!(!is_due || is_held, OutOfTrafficFirst, "{id} was still an endpoint just before {now}");
         Ok(())
     }
 
@@ -287,7 +336,7 @@ impl Judge {
         };
         let is_alone = !spec.can_overlap() && !world.cluster.pods.iter().any(may_have_been_known);
         require!(
-            !spec.takes_traffic() || is_alone || is_drained || is_withdrawn || is_news,
+            !spec.takes_traffic() || is_alone || is_drained || is_within(world, pod, 1000) || is_withdrawn || is_news,
             NeverEarly,
             "{id} still took traffic at {now}"
         );
@@ -297,6 +346,7 @@ impl Judge {
             NeverEarly,
             "{id} was out of traffic for {out_for:?} at {now}"
         );
+        self.require_hold(world, pod)?;
         self.permit_loss(world, pod)
     }
 

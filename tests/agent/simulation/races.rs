@@ -97,3 +97,13 @@ fn with_no_room_or_a_dead_agent_no_drainer_is_held_until_it_gives_up() {
         }
     }
 }
+
+#[test]
+fn nodes_with_lagging_watches_share_one_disruption() {
+    let app = AppSpec { replicas: 4, max_unavailable: Some(1), exposure: Exposure::Service, ..AppSpec::default() };
+    let notices = Vec::from_iter((0..3).map(|node| (node, 1000, Warning::ScaleIn { hook_after: 0 })));
+    for from in [1100, 1200, 1300] {
+        let (apps, faults) = (vec![app.clone()], vec![Fault::StaleWatches { node: 1, from, until: 9000 }]);
+        holds(Scenario { nodes: 3, room: Some(0), apps, notices: notices.clone(), faults, ..Scenario::default() });
+    }
+}

@@ -103,6 +103,7 @@ pub enum Drainer {
     ClusterAutoscaler,
     Karpenter,
     Eks,
+    Kubectl,
 }
 
 impl Warning {
@@ -170,7 +171,8 @@ impl Scenario {
             }
         }
         if seed % 5 == 4 {
-            let drainer = [Drainer::ClusterAutoscaler, Drainer::Karpenter, Drainer::Eks][seed as usize / 5 % 3];
+            let drainer =
+                [Drainer::ClusterAutoscaler, Drainer::Karpenter, Drainer::Eks, Drainer::Kubectl][seed as usize / 5 % 4];
             notices.dedup_by_key(|(node, ..)| *node);
             notices.iter_mut().for_each(|(_, _, warning)| *warning = Warning::Drainer(drainer));
         }

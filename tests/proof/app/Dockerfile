@@ -5,7 +5,7 @@ ENTRYPOINT ["/bin/busybox", "sleep", "86400"]
 FROM scratch AS app
 COPY busybox /bin/busybox
 RUN ["/bin/busybox", "--install", "-s", "/bin"]
-COPY serve /bin/serve
+COPY serve converse /bin/
 COPY slow /www/cgi-bin/slow
 RUN echo done > /www/index.html
 ENTRYPOINT ["/bin/serve"]

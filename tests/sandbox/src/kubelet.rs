@@ -1,7 +1,8 @@
 //! Stand-in kubelets, which also record what happens to every pod.
 //!
 //! A bound pod becomes ready after its start time, and a terminating one is removed after its stop time.
-//! Both times, and a few ways to misbehave, are annotations of the pod.
+//! Both times, and a few ways to misbehave, are annotations of the pod. A pod that someone else has set not ready is set
+//! ready again on a 10 s tick.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -16,6 +17,8 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::{millis, seconds};
+
+const SYNC_MS: u64 = 10_000;
 
 pub const START: &str = "sandbox/start-ms";
 pub const STOP: &str = "sandbox/stop-ms";
@@ -35,6 +38,9 @@ pub struct PodRecord {
     pub address: Option<String>,
     pub containers_ready: bool,
     pub ready: bool,
+    /// As it was when it was told to stop.
+    pub not_ready_since: Option<Instant>,
+    pub times_set_not_ready: u32,
     pub created: Option<Instant>,
     pub first_ready: Option<Instant>,
     pub released: Option<Instant>,
@@ -75,11 +81,15 @@ pub struct Records {
     /// By UID.
     pub pods: BTreeMap<String, PodRecord>,
     pub extremes: BTreeMap<String, Extremes>,
+    /// For some apps, a name under which they are also counted together.
+    pub teams: BTreeMap<String, String>,
 }
 
 impl Records {
     pub fn count(&self, app: &str) -> Extremes {
-        let pods = || self.pods.values().filter(|pod| pod.app == app);
+        let pods = || {
+            self.pods.values().filter(|pod| pod.app == app || self.teams.get(&pod.app).is_some_and(|team| team == app))
+        };
         Extremes {
             fewest_ready: pods().filter(|pod| pod.is_serving()).count(),
             most_running: pods().filter(|pod| pod.is_running()).count(),
@@ -101,6 +111,8 @@ impl Records {
         let mut conditions = status.conditions.iter().flatten();
         record.evicted |= conditions.any(|condition| condition.reason.as_deref() == Some("EvictionByEvictionAPI"));
         if record.told_to_stop.is_none() {
+            record.times_set_not_ready += u32::from(before.ready && !record.ready && record.containers_ready);
+            record.not_ready_since = (!record.ready).then(|| before.not_ready_since.unwrap_or_else(Instant::now));
             record.disrupted = holds(pod, "DisruptionTarget");
             record.owned = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
         }
@@ -114,7 +126,8 @@ impl Records {
         stamp(&mut record.gone, is_gone);
 
         let app = record.app.clone();
-        if let Some(so_far) = self.extremes.get(&app).copied() {
+        for app in self.teams.get(&app).cloned().into_iter().chain([app]) {
+            let Some(so_far) = self.extremes.get(&app).copied() else { continue };
             let now = self.count(&app);
             let extremes = Extremes {
                 fewest_ready: so_far.fewest_ready.min(now.fewest_ready),
@@ -207,6 +220,16 @@ async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord, records: Arc<Mutex<Re
             report(json!({"phase": "Succeeded", "conditions": [condition("Ready", false), condition("ContainersReady", false)]})).await;
         }
     } else if holds(&pod, "ContainersReady") && gates_are_open && !holds(&pod, "Ready") {
-        report(json!({"conditions": [condition("Ready", true)]})).await;
+        // A kubelet looks at a pod with readiness gates whenever it changes, and at any other on its own tick.
+        if before.gates.is_empty() {
+            let into_tick = jiff::Timestamp::now().as_millisecond().unsigned_abs() % SYNC_MS;
+            tokio::time::sleep(millis(SYNC_MS - into_tick)).await;
+        }
+        let mut ready = condition("Ready", true);
+        (ready["reason"], ready["message"]) = (Value::Null, Value::Null);
+        let is_running = records.lock().unwrap().pods[&pod.uid().unwrap()].is_running();
+        if is_running {
+            report(json!({"conditions": [ready]})).await;
+        }
     }
 }

@@ -295,10 +295,15 @@ impl World {
 
     /// Makes an app's pods the targets of a group of its name. The cluster must have TargetGroupBindings.
     pub async fn bind(&self, app: &str, balancer: Balancer, lag: Duration) {
+        self.bind_in("elbv2.k8s.aws/v1beta1", app, balancer, lag).await;
+    }
+
+    pub async fn bind_in(&self, api: &str, app: &str, balancer: Balancer, lag: Duration) {
         let spec =
             json!({"targetType": "ip", "targetGroupARN": balancer.arn(), "serviceRef": {"name": app, "port": 80}});
         self.aws.account().add_balancer(balancer);
-        self.create(json!({"apiVersion": "elbv2.k8s.aws/v1beta1", "kind": "TargetGroupBinding", "metadata": {"name": app}, "spec": spec})).await;
+        self.create(json!({"apiVersion": api, "kind": "TargetGroupBinding", "metadata": {"name": app}, "spec": spec}))
+            .await;
         let pods = Api::namespaced(self.client.clone(), &self.name);
         self.spawn(balancer_controller::run(pods, self.records.clone(), self.aws.clone(), app.to_owned(), lag));
     }
@@ -321,6 +326,12 @@ impl World {
         let mut records = self.records.lock().unwrap();
         let now = records.count(app);
         records.extremes.insert(app.to_owned(), now);
+    }
+
+    /// The apps' pods have extremes under this name too, from now.
+    pub fn count_together(&self, team: &str, apps: &[&str]) {
+        self.records.lock().unwrap().teams.extend(apps.iter().map(|app| (app.to_string(), team.to_owned())));
+        self.forget_extremes(team);
     }
 
     pub fn extremes(&self, app: &str) -> Extremes {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::model::Budget;
 use crate::model::time::seconds;
+use crate::plan::inputs::Inputs;
 use crate::plan::pods::forecast::PodForecast;
 use crate::plan::pods::leaving_pod::{LeavingPod, Phase};
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
@@ -13,6 +14,7 @@ use crate::plan::wait::WaitKind;
 
 /// Behind the watch, in case it has missed a change.
 const RETRY_INTERVAL: Duration = seconds(10);
+const RECOUNT_WAIT: Duration = seconds(2);
 
 pub struct AwaitBudget;
 
@@ -27,10 +29,12 @@ enum Check<'a> {
     Impossible,
 }
 
-fn check<'a>(leaving: &LeavingPod<'a>) -> Check<'a> {
+fn check<'a>(inputs: Inputs<'_>, leaving: &LeavingPod<'a>) -> Check<'a> {
     match leaving.budgets[..] {
         _ if leaving.pod.pending => Check::Skipped,
-        [budget] if leaving.pod.ready_since.is_some() => Check::Counted(budget),
+        [budget] if leaving.pod.ready_since.is_some() && !inputs.is_in_endpoint_hold(leaving.pod) => {
+            Check::Counted(budget)
+        }
         [] | [_] => Check::Uncounted,
         _ => Check::Impossible,
     }
@@ -40,10 +44,17 @@ impl Step for AwaitBudget {
     fn take<'a>(&self, subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Halt> {
         let (inputs, leaving) = (subject.inputs, subject.leaving);
         routes::await_known(inputs, &leaving.backend).map_err(|unknown| Halt::Hold(unknown.into()))?;
-        let (refusal, version) = (inputs.refusal(leaving.pod), leaving.budgets.first().map(|budget| budget.version));
+        let (refusal, version) = (inputs.refusal(leaving.pod), leaving.budget_version());
         let was_just_refused =
             refusal.is_some_and(|(at, then)| then == version && !inputs.reached(at + RETRY_INTERVAL));
-        let is_open = match check(leaving) {
+        // A budget counts again a moment after a pod's readiness has changed, and that is no reason to put the pod back.
+        if was_just_refused
+            && inputs.is_in_endpoint_hold(leaving.pod)
+            && refusal.is_some_and(|(at, _)| !inputs.reached(at + RECOUNT_WAIT))
+        {
+            return Err(Halt::Busy);
+        }
+        let is_open = match check(inputs, leaving) {
             Check::Skipped => true,
             Check::Uncounted => !was_just_refused,
             Check::Counted(budget) => !was_just_refused && take_disruption(subject, context, budget)?,
@@ -54,14 +65,13 @@ impl Step for AwaitBudget {
 
     fn forecast(&self, subject: &Subject<'_, '_>, ahead: u32, forecast: &mut PodForecast) {
         let leaving = subject.leaving;
-        match check(leaving) {
+        match check(subject.inputs, leaving) {
             Check::Impossible => forecast.block(&refusal_by(&leaving.budgets)),
             // Its replacement gives the budget a pod to spare.
             _ if leaving.evacuated_from().is_some() => {}
             Check::Counted(budget) if budget.allowed == 0 => forecast.block(&refusal_by(&leaving.budgets)),
             Check::Counted(budget) => {
-                let start_up = leaving.replicas().map(|replicas| replicas.start_up(subject.inputs, leaving.pod));
-                let takes = start_up.unwrap_or_default().saturating_mul(ahead / budget.allowed);
+                let takes = leaving.turn(subject.inputs).saturating_mul(ahead / budget.allowed);
                 forecast.add(&format!("within disruption budget {}", budget.name), takes);
             }
             Check::Skipped | Check::Uncounted => {}

@@ -4,7 +4,7 @@
 use super::await_replacement::wait_for_replacement;
 use super::{fall_back, mark};
 use crate::model::time::spell;
-use crate::model::{Event, Reason, WorkloadKind};
+use crate::model::{Event, Pod, Reason, WorkloadKind};
 use crate::plan::pods::forecast::PodForecast;
 use crate::plan::pods::replicas::Replicas;
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
@@ -28,7 +28,7 @@ impl Step for KeepAvailable {
             let marked = match cannot_mark {
                 true if replicas.has_unseen_write => Err(Halt::Busy),
                 true => Ok(()),
-                false => mark::hold(subject, replicas),
+                false => mark::hold(subject.inputs, pod, replicas.has_unseen_write),
             };
             if matches!(marked, Ok(()) | Err(Halt::Change(_))) {
                 context.counts.staying.remove(pod.id.uid.as_str());
@@ -54,7 +54,7 @@ impl Step for KeepAvailable {
             return;
         };
         let at_a_time = replicas.available_count().saturating_sub(minimum).max(1);
-        let takes = replicas.start_up(subject.inputs, leaving.pod).saturating_mul(ahead / at_a_time);
+        let takes = leaving.turn(subject.inputs).saturating_mul(ahead / at_a_time);
         forecast.add(&format!("{minimum} of {} stay ready", replicas.workload.replicas), takes);
     }
 }
@@ -71,9 +71,11 @@ fn wait_for_minimum(replicas: &Replicas<'_>, needed: u32) -> Wait {
 fn goes_below_minimum(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, context: &mut Context<'_, '_>) -> bool {
     let (pod, timeout) = (subject.leaving.pod, subject.inputs.policy.surge_timeout);
     let has_no_successor = replicas.workload.kind == WorkloadKind::Other && replicas.lacks_pods();
-    let may_go = (context.drain.deadline.is_some() || has_no_successor)
-        && !context.counts.has_gone_below_minimum
-        && !replicas.has_unseen_write;
+    // The pod that goes keeps its turn while it is not ready.
+    let is_held = |own: &Pod| own.node == pod.node && subject.inputs.is_in_endpoint_hold(own);
+    let is_turn = is_held(subject.leaving.latest())
+        || !context.counts.has_gone_below_minimum && !replicas.has_unseen_write && !replicas.pods().any(is_held);
+    let may_go = (context.drain.deadline.is_some() || has_no_successor) && is_turn;
     if !may_go || !fall_back::is_stalled(subject, replicas, context) {
         return false;
     }

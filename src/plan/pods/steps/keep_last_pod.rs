@@ -16,7 +16,10 @@ pub struct KeepLastPod;
 
 impl Step for KeepLastPod {
     fn applies(&self, subject: &Subject<'_, '_>) -> bool {
-        subject.leaving.request.is_some() && subject.all.autoscaler_taint == Some(KARPENTER_TAINT)
+        let leaving = subject.leaving;
+        leaving.request.is_some()
+            && subject.all.autoscaler_taint == Some(KARPENTER_TAINT)
+            && !(leaving.backend.is_reached_through_node() && leaving.is_only_pod_in_the_way())
     }
 
     fn take<'a>(&self, subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Halt> {
@@ -25,8 +28,11 @@ impl Step for KeepLastPod {
         let stays_longer = |other: &LeavingPod<'_>| {
             // The node may be staying in its load balancers for a pod that Karpenter asks for only after this one.
             let counts = other.request.is_some() || drain.leaving.is_none();
-            let is_going =
-                other.phase != Phase::InTraffic || other.pod.mark.is_some() || context.planner.is_changing(other.pod);
+            let is_going = other.phase != Phase::InTraffic
+                || other.pod.mark.is_some()
+                || context.planner.is_changing(other.pod)
+                || other.cleared_since.is_some()
+                || drain.cleared.contains_key(&other.pod.id.uid);
             other.pod.id != leaving.pod.id && counts && !is_going
         };
         if drain.load_balancers_left.is_some() || is_late || subject.all.awaited().any(stays_longer) {

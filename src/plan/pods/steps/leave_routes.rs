@@ -1,24 +1,20 @@
 //! A pod is told to stop only once no new request reaches it on the routes of one scope.
 
 use crate::plan::pods::forecast::PodForecast;
-use crate::plan::pods::method::MoveBy;
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
 use crate::plan::routes::{self, Scope};
 
 pub struct LeaveRoutes(pub Scope);
 
 impl Step for LeaveRoutes {
-    /// A pod that is in its replacement's way, with no replica elsewhere, does not wait for the node to drain. No new
-    /// request would be served for that whole delay.
     fn applies(&self, subject: &Subject<'_, '_>) -> bool {
-        let (leaving, pod) = (subject.leaving, subject.leaving.pod);
-        let is_served_elsewhere =
-            || leaving.replicas().is_some_and(|all| all.available().any(|other| other.node != pod.node));
-        self.0 != Scope::Node || !matches!(leaving.move_by, Ok(MoveBy::InTheWay(_))) || is_served_elsewhere()
+        self.0 != Scope::Node || !subject.leaving.is_only_pod_in_the_way()
     }
 
     fn take<'a>(&self, subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Halt> {
-        let quiet = context.traffic.leave(context.planner, context.drain, &subject.leaving.latest_backend(), self.0);
+        let (backend, is_last_chance) =
+            (subject.leaving.latest_backend(), subject.leaving.is_at_last_chance(subject.inputs));
+        let quiet = context.traffic.leave(context.planner, context.drain, &backend, self.0, is_last_chance);
         // A pod that waits for the whole node has no claim to a mark meanwhile.
         quiet.map_err(if self.0 == Scope::Node { Halt::Wait } else { Halt::Hold })
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::model::time::seconds;
 use crate::model::{Pod, PodChange};
+use crate::plan::inputs::Inputs;
 use crate::plan::pods::leaving_pod::Phase;
 use crate::plan::pods::replicas::Replicas;
 use crate::plan::pods::step::{Halt, Subject};
@@ -19,24 +20,33 @@ const RESERVE: Duration = seconds(15);
 /// By then a mark's owner has let its pod go on, or has taken the mark off.
 const SETTLING: Duration = seconds(5);
 
-/// Halts the pod until it has a mark that will last.
-pub fn hold(subject: &Subject<'_, '_>, replicas: &Replicas<'_>) -> Result<(), Halt> {
-    let (inputs, pod) = (subject.inputs, subject.leaving.latest());
+/// Halts the pod until it has a mark that will last. `pod` is from the watch that the other pods were counted in.
+pub fn hold(inputs: Inputs<'_>, pod: &Pod, has_unseen_write: bool) -> Result<(), Halt> {
     if pod.mark.is_some_and(|expiry| !inputs.reached(expiry - RESERVE)) {
         return Ok(());
     }
     let is_paused = || inputs.history(pod).is_some_and(|history| !inputs.reached(history.paused_until));
-    if pod.mark.is_none() && (replicas.has_unseen_write || is_paused()) {
+    if pod.mark.is_none() && (has_unseen_write || is_paused()) {
         return Err(Halt::Busy);
     }
     Err(Halt::Change(PodChange::Mark(inputs.now + LIFETIME)))
 }
 
-/// Halts a pod that has too few others staying.
+/// Halts a pod that has too few of its workload's other pods staying.
+pub fn halt_for_too_few(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, wait: Wait) -> Halt {
+    halt_among(subject, replicas.available(), subject.leaving.others_needed(subject.inputs), wait)
+}
+
+/// Halts a pod that has fewer than `needed` of the `available` pods staying.
 ///
 /// A pod that is already out of traffic passed this check before any newer marks were made. Their owners count it as
 /// gone, and will take those marks off. So it stays out while only such marks are in its way.
-pub fn halt_for_too_few(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, wait: Wait) -> Halt {
+pub fn halt_among<'p>(
+    subject: &Subject<'_, '_>,
+    available: impl Iterator<Item = &'p Pod>,
+    needed: u32,
+    wait: Wait,
+) -> Halt {
     let (inputs, leaving, pod) = (subject.inputs, subject.leaving, subject.leaving.latest());
     if pod.live_mark(inputs.now).is_none() || leaving.phase != Phase::OutOfTraffic {
         return Halt::Wait(wait);
@@ -45,6 +55,6 @@ pub fn halt_for_too_few(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, wait
         other.id != pod.id
             && other.live_mark(inputs.now).is_none_or(|expiry| !inputs.reached(expiry - LIFETIME + SETTLING))
     };
-    let may_be_enough = replicas.available().filter(may_stay).count() >= leaving.others_needed(inputs) as usize;
+    let may_be_enough = available.filter(may_stay).count() >= needed as usize;
     if may_be_enough { Halt::Hold(wait) } else { Halt::Wait(wait) }
 }

@@ -36,7 +36,11 @@ impl Step for SignalOperator {
             _ => is_of_operator,
         };
         let last_try = inputs.history(pod).and_then(|history| history.eviction_tried);
-        if is_closed && leaving.is_ready() && last_try.is_none_or(|at| inputs.reached(at + RETRY_INTERVAL)) {
+        if is_closed
+            && leaving.is_ready()
+            && !inputs.is_in_endpoint_hold(pod)
+            && last_try.is_none_or(|at| inputs.reached(at + RETRY_INTERVAL))
+        {
             return Err(Halt::Change(leaving.eviction(inputs.now)));
         }
         Ok(())

@@ -54,7 +54,9 @@ impl Step for StartReplacement {
         let (Some(replicas), pod) = (subject.leaving.evacuated_from(), subject.leaving.pod) else { return };
         let at_a_time = places(pod, replicas);
         let waves = if is_capped(subject, replicas, replicas.surging) { ahead / at_a_time + 1 } else { 1 };
-        let takes = replicas.start_up(subject.inputs, pod).saturating_mul(waves);
+        let takes = replicas
+            .start_up(subject.inputs, pod)
+            .saturating_add(subject.leaving.turn(subject.inputs).saturating_mul(waves - 1));
         forecast.add(&format!("{} replaces it first", replicas.workload), takes);
         if !forecast.is_settled() {
             forecast.method = Method::Evacuate;
@@ -74,7 +76,7 @@ fn is_capped(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, surging: u32) -
         let attached = replicas.pods().filter(|replica| replica.node == pod.node && !replica.detached).count() as u32;
         let waves = (attached + surging).div_ceil(places(pod, replicas));
         // Timestamps are whole seconds, and each step needs a few calls.
-        let chain = (replicas.start_up(inputs, pod) + seconds(2)).saturating_mul(waves);
+        let chain = (leaving.turn(inputs) + seconds(2)).saturating_mul(waves);
         leaving.last_moment.into_iter().chain(subject.all.held_until).any(|last| inputs.reached(last - chain))
     };
     let is_held =
@@ -103,5 +105,5 @@ fn take_place(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, context: &mut 
     counts.has_placed = true;
     let is_contended =
         places < replicas.pods().count() as u32 && replicas.pods().any(|replica| replica.node != pod.node);
-    if is_contended { mark::hold(subject, replicas) } else { Ok(()) }
+    if is_contended { mark::hold(subject.inputs, pod, replicas.has_unseen_write) } else { Ok(()) }
 }

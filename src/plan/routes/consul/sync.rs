@@ -6,8 +6,7 @@ use super::catalog::{self, CATALOG};
 use super::health::HEALTH_POLL;
 use crate::model::time::{Time, seconds};
 use crate::model::{
-    Action, CONTROLLER_WAIT, CallKey, ConsulCall, ConsulChange, Drain, Node, Outcome, Pod, ServiceInstance,
-    TRANSACTION, counted,
+    Action, CallKey, ConsulCall, ConsulChange, Drain, Node, Outcome, Pod, ServiceInstance, TRANSACTION, counted,
 };
 use crate::plan::fact::{Fact, Unknown, Watched};
 use crate::plan::planner::{Planner, Reader};
@@ -18,6 +17,8 @@ use crate::plan::wait::{Progress, Wait, WaitKind, Waits};
 
 /// Pods that went this close together share a transaction.
 const BATCH_SPAN: Duration = seconds(3);
+/// Between two looks at what consul-k8s has yet to deregister.
+const LONGEST_PAUSE: Duration = seconds(5);
 const LISTING_POLL: Duration = seconds(10);
 /// The node is removed only on a listing so recent that nothing can have been added unseen.
 const REMOVAL_LISTING_AGE: Duration = seconds(3);
@@ -81,7 +82,7 @@ fn compare<'a>(
             None => {
                 let departed = consul.departed.get(&(instance.pod_namespace.clone(), instance.pod_name.clone()));
                 let since = departed.copied().unwrap_or(drain.started.max(inputs.picture.since));
-                let is_change_due = !is_critical || consul.listed >= since + CONTROLLER_WAIT;
+                let is_change_due = !is_critical || consul.listed >= since + instance.controller_wait();
                 if departed.is_none()
                     && is_change_due
                     && let Err(unknown) = confirm_absence(reader, node, instance)
@@ -135,11 +136,12 @@ fn clear_leftovers(
     let first = leftovers.iter().map(|(departed, _)| *departed).min()?;
     let batch = || leftovers.iter().filter(|(departed, _)| *departed <= first + BATCH_SPAN);
     let last = batch().map(|(departed, _)| *departed).max()?;
-    if listed >= last + CONTROLLER_WAIT {
+    let due = batch().map(|(departed, instance)| *departed + instance.controller_wait()).max()?;
+    if listed >= due {
         writes.extend(batch().map(|(_, instance)| ConsulChange::Remove((*instance).clone())));
     }
     // consul-k8s is usually quick, so the looks start close together.
-    Some((listed.max(last) + (listed.since(last) / 2).max(HEALTH_POLL)).min(last + CONTROLLER_WAIT))
+    Some((listed.max(last) + (listed.since(last) / 2).clamp(HEALTH_POLL, LONGEST_PAUSE)).min(due))
 }
 
 fn list(node: &Node, checks: bool) -> Action {

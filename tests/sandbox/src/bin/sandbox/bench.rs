@@ -1,6 +1,7 @@
 //! Runs each scenario several times, each on a control plane of its own, and prints a Markdown table.
 
 mod drains;
+mod gate;
 mod scale;
 mod untidy;
 
@@ -43,10 +44,14 @@ scenarios! {
     "budget-chain", Some(5.0) => drains::budget_chain,
     "mixed-budgets", Some(10.0) => drains::mixed_budgets,
     "notice-to-hook", Some(20.0) => drains::notice_to_hook,
-    "evacuate-110", Some(3.0) => |bench| drains::evacuate(bench, 1, 0),
+    "evacuate-110", Some(3.0) => |bench| drains::evacuate(bench, 1, 0, false),
     "one-a-zone", Some(1.0) => |bench| untidy::in_the_way(bench, untidy::Obstacle::AntiAffinity),
     "full-quota", Some(1.0) => |bench| untidy::in_the_way(bench, untidy::Obstacle::Quota),
     "two-zones", None => untidy::spread,
+    "gate-drain", Some(15.0) => gate::kubectl_drain,
+    "gate-110", None => gate::burst,
+    "gate-crowded", None => gate::crowded_cluster,
+    "served-110", Some(6.0) => |bench| drains::evacuate(bench, 1, 0, true),
     "idle", None => scale::idle,
     "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, Shape::TWENTY),
     "fleet-warm", Some(10.0) => |bench| scale::fleet(bench, SURVEYED),
@@ -54,8 +59,8 @@ scenarios! {
     "commands", None => scale::commands,
     "pods-1", Some(2.0) => |bench| drains::free_pods(bench, 1),
     "pods-250", Some(2.0) => |bench| drains::free_pods(bench, 250),
-    "evacuate-50-namespaces", Some(3.0) => |bench| drains::evacuate(bench, 50, 0),
-    "evacuate-large-specs", Some(3.0) => |bench| drains::evacuate(bench, 1, 400),
+    "evacuate-50-namespaces", Some(3.0) => |bench| drains::evacuate(bench, 50, 0, false),
+    "evacuate-large-specs", Some(3.0) => |bench| drains::evacuate(bench, 1, 400, false),
     "crowded-cluster", Some(2.0) => drains::crowded_cluster,
     "large-fleet-25", Some(13.75) => |bench| scale::fleet(bench, Shape { nodes: 100, leaving: 25, ..SURVEYED }),
     "large-fleet-50", Some(32.5) => |bench| scale::fleet(bench, Shape { nodes: 200, leaving: 50, ..SURVEYED }),

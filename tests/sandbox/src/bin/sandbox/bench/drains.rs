@@ -102,7 +102,7 @@ pub async fn mixed_budgets(bench: &Bench<'_>) -> Figures {
 }
 
 /// 110 Deployments of one pod, each ready in 3 s, with `variables` in its environment.
-pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize) -> Figures {
+pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize, has_service: bool) -> Figures {
     let world = bench.world().await;
     for index in 0..namespaces {
         world.namespace(&format!("team-{index}")).await;
@@ -110,9 +110,8 @@ pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize) ->
     let environment: Vec<_> =
         (0..variables).map(|index| json!({"name": format!("SETTING_{index}"), "value": "x".repeat(60)})).collect();
     let app = |index: usize| {
-        App::deployment(&format!("app-{index}"), 1)
-            .namespace(&format!("team-{}", index % namespaces))
-            .service(json!({}))
+        let app = App::deployment(&format!("app-{index}"), 1).namespace(&format!("team-{}", index % namespaces));
+        if has_service { app.service(json!({})) } else { app }
     };
     let node =
         Node::new(world, (0..110).map(|index| app(index).starts_in(seconds(3)).container(json!({"env": environment}))))
@@ -122,9 +121,8 @@ pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize) ->
     figures
 }
 
-/// 110 pods, with 20,000 more on other nodes.
-pub async fn crowded_cluster(bench: &Bench<'_>) -> Figures {
-    let world = bench.world().await;
+/// 20,000 of them, on 200 nodes.
+pub async fn add_other_pods(world: &World) {
     let others = world.machines(200).await;
     let create = async |index: usize| {
         let spec =
@@ -132,6 +130,12 @@ pub async fn crowded_cluster(bench: &Bench<'_>) -> Figures {
         world.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("other-{index}")}, "spec": spec})).await;
     };
     futures::stream::iter(0..20_000).for_each_concurrent(8, create).await;
+}
+
+/// 110 pods, with 20,000 more on other nodes.
+pub async fn crowded_cluster(bench: &Bench<'_>) -> Figures {
+    let world = bench.world().await;
+    add_other_pods(&world).await;
     let machine = world.machine("old").await;
     let apps: Vec<App> = bare_pods(110).into_iter().map(|app| app.on([&machine])).collect();
     world.deploy(apps.clone()).await;
