@@ -101,8 +101,8 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
             counted(racing.len(), "pod"),
             first.pod
         );
-        let fix = "annotate an operator's pods lastcall/endpoint-hold: 3s; with readiness gates or \
-            publishNotReadyAddresses, or where the hold is off, add a preStop sleep of a few seconds";
+        let fix = "annotate an operator's pods lastcall/endpoint-hold: 3s; with publishNotReadyAddresses, or where the \
+            hold is off, add a preStop sleep of a few seconds";
         risks.push(Finding::warning("Pods", message, fix));
     }
     risks

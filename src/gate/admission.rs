@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::lookup::Lookup;
 use super::metrics::Metrics;
 use super::recorder::Recorder;
-use super::review::Review;
+use super::review::{Refusal, Review};
 use super::verdict::{Answer, Eviction, Pass, SilentAgents, decide};
 use crate::k8s::Kubernetes;
 use crate::model::names;
@@ -33,9 +33,10 @@ impl Admission {
     }
 
     /// Why the eviction is refused, if it is.
-    pub async fn refusal(&self, review: &Review) -> Option<String> {
+    pub async fn refusal(&self, review: &Review) -> Option<Refusal> {
         if review.is_dry_run() {
-            return (review.name == names::GATE_PROBE).then(|| names::GATE_PROBE_ANSWER.to_owned());
+            let to_probe = Refusal { message: names::GATE_PROBE_ANSWER.to_owned(), retry_seconds: None };
+            return (review.name == names::GATE_PROBE).then_some(to_probe);
         }
         let (began, pod) = (Instant::now(), format!("{}/{}", review.namespace, review.name));
         let answer = timeout(TIMEOUT, self.answer(review)).await.context("Kubernetes did not answer in time");
@@ -46,12 +47,13 @@ impl Admission {
         });
         self.metrics.reviewed(answer, began.elapsed());
         match answer {
-            Answer::Hold { until } => {
+            Answer::Hold { until, is_nearly_over } => {
                 tracing::debug!(pod, %until, "held an eviction");
-                return Some(format!(
+                let message = format!(
                     "lastcall is moving this pod, and evicts it once its app can do without it, or lets this eviction \
                      through at {until}; `lastcall status` shows what it waits for"
-                ));
+                );
+                return Some(Refusal { message, retry_seconds: is_nearly_over.then_some(1) });
             }
             Answer::Pass(why @ (Pass::AgentSilent | Pass::TimeUp | Pass::NoRoom)) => {
                 tracing::warn!(pod, ?why, "stopped holding an eviction");

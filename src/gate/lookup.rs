@@ -46,7 +46,10 @@ impl Lookup {
         let arrived = Instant::now();
         let Some(pod) = self.pod(namespace, name, arrived).await? else { return Ok(None) };
         let Some(node) = &pod.node else { return Ok(None) };
-        Ok(self.node(node, arrived).await?.map(|node| (pod, node)))
+        let Some(node) = self.node(node, arrived).await? else { return Ok(None) };
+        // A clearance is for one version of the pod, which a listing may be too old to judge.
+        let pod = if node.clearance(&pod).is_some() { self.kubernetes.pod(namespace, name).await? } else { Some(pod) };
+        Ok(pod.map(|pod| (pod, node)))
     }
 
     async fn pod(&self, namespace: &str, name: &str, arrived: Instant) -> Result<Option<Pod>, Failure> {

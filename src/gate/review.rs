@@ -41,6 +41,12 @@ struct Preconditions {
     uid: Option<String>,
 }
 
+pub struct Refusal {
+    pub message: String,
+    /// Without it, the drainer tries again at its own pace.
+    pub retry_seconds: Option<u32>,
+}
+
 impl Review {
     pub fn read(body: &[u8]) -> Result<Self, String> {
         let Envelope { request } =
@@ -69,10 +75,12 @@ impl Review {
     }
 
     /// A refusal has the code of a closed PodDisruptionBudget, which every drainer tries again after.
-    pub fn answer(&self, refusal: Option<String>) -> Value {
+    pub fn answer(&self, refusal: Option<Refusal>) -> Value {
         let mut response = json!({"uid": self.uid, "allowed": refusal.is_none()});
-        if let Some(message) = refusal {
-            response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+        if let Some(Refusal { message, retry_seconds }) = refusal {
+            let details = json!({"retryAfterSeconds": retry_seconds});
+            response["status"] =
+                json!({"code": 429, "reason": "TooManyRequests", "message": message, "details": details});
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }

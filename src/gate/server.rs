@@ -32,12 +32,10 @@ use crate::report::metrics::OPEN_METRICS;
 /// A real review has 2 KiB, and more only for a user in very many groups.
 const LARGEST_REVIEW: usize = 256 * 1024;
 const LARGEST_HEAD: usize = 16 * 1024;
-/// The API server opens a connection for each review that is under way.
+/// One for each review that is under way.
 const MOST_CONNECTIONS: usize = 1000;
-/// For a handshake, a review's body, and the reviews under way at the end.
+/// For a handshake, a review's head, its body, and the reviews under way at the end.
 const TIMEOUT: Duration = seconds(3);
-/// Longer than the API server keeps an idle connection, so that none is closed under a review.
-const IDLE_TIMEOUT: Duration = seconds(120);
 
 type Current = watch::Receiver<Option<Serving>>;
 
@@ -48,7 +46,7 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     end: impl Future,
 ) {
-    let (routes, (stop, stopping)) = (routes(serving.clone(), admission, metrics), watch::channel(()));
+    let routes = routes(serving.clone(), admission, metrics);
     let (mut connections, mut end) = (JoinSet::new(), pin!(end));
     loop {
         let (stream, _) = tokio::select! {
@@ -58,24 +56,21 @@ pub async fn serve(
         while connections.try_join_next().is_some() {}
         // A closed connection lets the eviction through at once, where a queue would hold it up.
         if let Some(Serving { tls, .. }) = serving.borrow().as_ref().filter(|_| connections.len() < MOST_CONNECTIONS) {
-            connections.spawn(converse(stream, tls.clone().into(), routes.clone(), stopping.clone()));
+            connections.spawn(converse(stream, tls.clone().into(), routes.clone()));
         }
     }
-    drop((listener, stop));
+    drop(listener);
     let _ = timeout(TIMEOUT, connections.join_all()).await;
 }
 
-async fn converse(stream: TcpStream, tls: TlsAcceptor, routes: Router, mut stopping: watch::Receiver<()>) {
+async fn converse(stream: TcpStream, tls: TlsAcceptor, routes: Router) {
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await else { return };
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(LARGEST_HEAD);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
+    // The API server would go on using an open connection to a replica that is stopping, and a review that is lost on
+    // it lets an eviction through.
+    http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(LARGEST_HEAD);
+    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
 }
 
 fn routes(serving: Current, admission: Arc<Admission>, metrics: Arc<Metrics>) -> Router {

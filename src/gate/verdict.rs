@@ -24,7 +24,11 @@ pub struct Eviction<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Answer {
-    Hold { until: Time },
+    Hold {
+        until: Time,
+        /// The drainer should try again each second. At its own pace, it could miss every endpoint hold of a cleared pod.
+        is_nearly_over: bool,
+    },
     Pass(Pass),
 }
 
@@ -80,7 +84,7 @@ fn reason_to_pass_at_once(pod: &Pod, node: &Node, is_requested: bool) -> Option<
     [
         (!node.keeps_pods_off(), Pass::NotLeaving),
         (pod.stays() || !pod.is_running(), Pass::NothingToAdd),
-        (node.drain().is_some_and(|drain| drain.cleared.contains_key(&pod.id.uid)), Pass::Cleared),
+        (node.clearance(pod).is_some_and(|clearance| clearance.version == pod.version), Pass::Cleared),
         (!has_agent || node.saved.as_ref().is_some_and(|saved| saved.unassisted), Pass::NoAgent),
         (!is_under_way && !may_need_care(pod) && !may_have_to_keep_node(node), Pass::NothingToAdd),
     ]
@@ -122,6 +126,6 @@ fn hold_or_pass(eviction: &Eviction<'_>, first: Time, silent: &mut SilentAgents,
     {
         Answer::Pass(Pass::NoRoom)
     } else {
-        Answer::Hold { until }
+        Answer::Hold { until, is_nearly_over: eviction.by_name && eviction.pod.is_set_not_ready }
     }
 }

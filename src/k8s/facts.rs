@@ -132,7 +132,6 @@ pub fn pod(raw: Raw) -> Pod {
         created: metadata.creation_timestamp.map(|created| created.0.into()).unwrap_or_default(),
         ready_since: ready.map(|ready| ready.last_transition_time.unwrap_or_default()),
         is_set_not_ready,
-        has_readiness_gates: !spec.readiness_gates.is_empty(),
         pending: status.phase == "Pending",
         has_begun_init: status
             .init_container_statuses

@@ -167,7 +167,6 @@ fields! {
         topology_spread_constraints: Vec<TopologySpreadConstraint>,
         termination_grace_period_seconds: Option<i64>,
         host_network: bool,
-        readiness_gates: Vec<IgnoredAny>,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         volumes: Vec<Volume>,

@@ -55,3 +55,11 @@ impl NodeRequests {
         self.last + REQUEST_LIFETIME
     }
 }
+
+/// The agent has done all for a pod but evict it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clearance {
+    pub since: Time,
+    /// It holds for this version of the pod only, and so ends when the kubelet sets the pod ready again.
+    pub version: u64,
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::notice::message::is_instance_id;
 use super::notice::{Addressed, Cause};
 use super::time::{Time, seconds};
-use super::{Deregistration, Drain, Instance, Saved, names};
+use super::{Clearance, Deregistration, Drain, Instance, Pod, Saved, names};
 
 /// How long a kubelet that is just starting gets to register its Node.
 pub const JOIN_WAIT: Duration = seconds(45);
@@ -81,6 +81,10 @@ impl Node {
     /// As its agent last stored it.
     pub fn drain(&self) -> Option<&Drain> {
         self.saved.as_ref()?.drain.as_ref()
+    }
+
+    pub fn clearance(&self, pod: &Pod) -> Option<Clearance> {
+        self.drain()?.cleared.get(&pod.id.uid).copied()
     }
 
     /// Whether a restarted agent would know to undo this.

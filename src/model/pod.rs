@@ -37,7 +37,6 @@ pub struct Pod {
     /// It is kept while only lastcall has set the pod not ready.
     pub ready_since: Option<Time>,
     pub is_set_not_ready: bool,
-    pub has_readiness_gates: bool,
     pub pending: bool,
     /// One of its init containers has started, so it may be at work while it is pending.
     pub has_begun_init: bool,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notice::{Cause, Notice};
 use super::time::{Time, seconds};
-use super::{NodeRequests, Pod, Policy, Target, TargetGroup};
+use super::{Clearance, NodeRequests, Pod, Policy, Target, TargetGroup};
 
 pub const SAVED_VERSION: u32 = 1;
 
@@ -130,9 +130,9 @@ pub struct Drain {
     /// Once the gate is known to pass on another drainer's evictions.
     #[serde(skip_serializing_if = "is_default")]
     pub requests: Option<NodeRequests>,
-    /// The pods whose next eviction the gate lets through, by UID, and since when.
+    /// The pods whose next eviction the gate lets through, by UID.
     #[serde(skip_serializing_if = "is_default")]
-    pub cleared: BTreeMap<String, Time>,
+    pub cleared: BTreeMap<String, Clearance>,
     pub tally: PodCounts,
 }
 

@@ -54,12 +54,14 @@ async fn a_replica_is_not_ready_for_the_hold_unless_that_gains_nothing() {
     until("all three are ready", async || world.pods("bare").iter().filter(|pod| pod.ready).count() == 3).await;
     let plan = world.lastcall(&["plan", &node.node, "-o", "json"]).await.json();
     assert!(plan["pods"].to_string().contains("replaces it first; not ready for 5s first"), "{plan}");
-    assert!(plan["risks"].to_string().contains("4 pods behind a Service may get a request"), "{plan}");
+    assert!(plan["risks"].to_string().contains("3 pods behind a Service may get a request"), "{plan}");
 
     let agent = world.agent(&node, &[]).await;
     world.request_drain(&node).await;
     world.drained(&node).await;
-    for (app, hold, fewest) in [("web", 3, 2), ("store", 3, 2), ("short-sleep", 3, 1), ("longer", 5, 1)] {
+    for (app, hold, fewest) in
+        [("web", 3, 2), ("store", 3, 2), ("short-sleep", 3, 1), ("longer", 5, 1), ("gated", 3, 1)]
+    {
         assert_held(&world, &node, &agent, app, hold);
         assert_eq!(world.extremes(app).fewest_ready, fewest, "{app}");
     }
@@ -69,8 +71,6 @@ async fn a_replica_is_not_ready_for_the_hold_unless_that_gains_nothing() {
     for pod in world.pods_on(&node, "bare") {
         assert_eq!(pod.times_set_not_ready > 0, pod.name == "opted-in", "{}", pod.name);
     }
-    // Its kubelet sets it ready again at once.
-    assert_eq!(world.pods_on(&node, "gated")[0].times_set_not_ready, 3);
 }
 
 #[tokio::test]

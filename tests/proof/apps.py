@@ -33,7 +33,6 @@ INGRESS = App("ingress", 8003, "instance", POD_PORT, POD_PORT)
 DIRECT = App("direct", 8004, "ip", POD_PORT, POD_PORT)
 STORE = App("store", 8005, "instance", 30005, 30005, replicas=2)
 KEEP_ALIVE = App("keep-alive", 8006, "instance", 30006, 30006)
-# A kubelet sets a pod with readiness gates ready again at once, so this one's losses are counted apart.
 GATED = App("gated", 8007, "instance", 30007, 30007)
 ALL = (BUDGET, LOCAL, INGRESS, DIRECT, STORE, KEEP_ALIVE, GATED)
 MOVABLE = tuple(app for app in ALL if app != INGRESS)

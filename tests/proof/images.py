@@ -1,5 +1,6 @@
 """Builds the images, as archives that each node loads when it boots."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ AGENT = "localhost/lastcall"
 APP = "localhost/app"
 PAUSE = "localhost/pause"
 TAG = "proof"
+HAPROXY = "/usr/sbin/haproxy"
 
 
 def _build(image: str, context: Path, *options: str) -> None:
@@ -27,5 +29,8 @@ def build() -> None:
     context = Path("app").resolve()
     shutil.copytree(HERE / "app", context)
     shutil.copy("/bin/busybox", context)
+    # busybox's server keeps no connection alive.
+    for file in [HAPROXY, *re.findall(r"/\S+", run("ldd", HAPROXY))]:
+        run("install", "-D", file, context / f"haproxy{file}")
     _build(APP, context, "--target=app")
     _build(PAUSE, context, "--target=pause")

@@ -127,7 +127,7 @@ def prove() -> bool:
     print(f"The proof took {time.monotonic() - began:.0f} s.")
     if not baseline.failed():
         raise Failure("no request failed without the agent, so the traffic may be blind to failures")
-    return all(request.app == apps.GATED for traffic in lastcall.values() for request in traffic.failed())
+    return not any(traffic.failed() for traffic in lastcall.values())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ MOST_LISTED = 20
 
 
 def failures(traffic: Traffic) -> None:
-    for request in [request for request in traffic.failed() if request.app != apps.GATED][:MOST_LISTED]:
+    for request in traffic.failed()[:MOST_LISTED]:
         ended = clock(request.ended) if request.ended else "never"
         print(f"  sent {clock(request.sent)}, ended {ended}: {request.app.name} {request.path}: {request.error}")
 

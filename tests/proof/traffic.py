@@ -1,6 +1,7 @@
 """Steady requests to every app, each on a connection of its own, except for the app that keeps them alive."""
 
 import asyncio
+import re
 import threading
 import time
 from collections import deque
@@ -38,7 +39,9 @@ async def _exchange(connection: Connection, request: Request) -> bytes:
         return await reader.read()
     writer.write(f"GET {request.path} HTTP/1.1\r\nHost: app\r\n\r\n".encode())
     try:
-        return await reader.readuntil(END)
+        head = await reader.readuntil(b"\r\n\r\n")
+        length = re.search(rb"(?i)content-length: (\d+)", head)
+        return head + await reader.readexactly(int(length[1]) if length else 0)
     except asyncio.IncompleteReadError as cut:
         return cut.partial
     except ConnectionResetError:

@@ -38,8 +38,8 @@ def _leftovers() -> list[str]:
     subjects = kubernetes.items("/api/v1/nodes") + pods
     found = [f"{subject['metadata']['name']} has {mark}" for subject in subjects for mark in _marks(subject)]
     for pod in pods:
-        if [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])] != ["ReplicaSet"]:
-            found.append(f"{pod['metadata']['name']} does not belong to its ReplicaSet alone")
+        if [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])] not in (["ReplicaSet"], ["StatefulSet"]):
+            found.append(f"{pod['metadata']['name']} does not belong to its controller alone")
     kinds = (
         "daemonsets,deployments,services,configmaps,leases,secrets,serviceaccounts,roles,rolebindings,"
         "clusterroles,clusterrolebindings,"

@@ -132,7 +132,7 @@ fn derive_pod<'a>(
         phase: phase(inputs, node, situation.saved, pod, last_moment),
         order: Order::of(inputs, situation.response, pod),
         request: inputs.request(pod).filter(|_| drain.withdrawn.is_none()),
-        cleared_since: drain.cleared.get(&pod.id.uid).copied(),
+        cleared_since: drain.cleared.get(&pod.id.uid).map(|clearance| clearance.since),
         last_moment,
         evict_from: None,
         stop_by: situation.deadline.and_then(|deadline| stop_by(pod, deadline)),

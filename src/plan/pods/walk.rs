@@ -40,8 +40,9 @@ pub fn advance<'a>(
     drain: &mut Drain,
 ) -> Vec<Wait> {
     let (inputs, response) = (planner.inputs, planner.response);
-    // A pod that takes the steps is cleared only if it passes them again.
-    drain.cleared.retain(|uid, _| all.awaited().any(|it| it.pod.id.uid == *uid && it.phase == Phase::Changing));
+    // A pod that takes the steps is cleared only if it passes them again. One whose hold starts over keeps its time.
+    let keeps = |it: &LeavingPod<'_>| it.phase == Phase::Changing || inputs.is_in_endpoint_hold(it.pod);
+    drain.cleared.retain(|uid, _| all.awaited().any(|it| it.pod.id.uid == *uid && keeps(it)));
     let (allowances, mut counts) = (&mut allowances(inputs, all), BTreeMap::new());
     let advance = |leaving: &LeavingPod<'a>| {
         let new = || {

@@ -18,6 +18,8 @@ fn asked(mut facts: Facts) -> Facts {
 fn heartbeat(facts: &mut Facts, second: i64) {
     let requests = NodeRequests { first_refusal: Some(at(0)), last: at(second), heartbeat: Some(at(second)) };
     facts.stored().drain = Some(Drain { requests: Some(requests), ..Drain::default() });
+    let notice = Notice::new(Cause::OtherDrainer, Source::Node, at(0));
+    facts.stored().notices.insert(notice.key(), Heard { notice, heard: at(0), boot: None });
 }
 
 fn verdict(facts: &Facts) -> String {
@@ -32,6 +34,9 @@ fn verdict(facts: &Facts) -> String {
 #[test]
 #[rustfmt::skip]
 fn the_gate_holds_an_eviction_only_while_that_can_help() {
+    fn clear(facts: &mut Facts, version: u64) {
+        facts.stored().drain.get_or_insert_default().cleared = [(POD.into(), Clearance { since: at(0), version })].into();
+    }
     fn own(facts: &mut Facts) {
         (facts.pod().id.namespace, facts.pod().request, facts.elapsed) = ("lastcall".into(), request(0, 15), 15);
         heartbeat(facts, 15);
@@ -46,7 +51,8 @@ fn the_gate_holds_an_eviction_only_while_that_can_help() {
         ("but it may be Karpenter's last", |f| { f.pod().ready_since = None; f.assist(); }, "held, recorded"),
         ("a Job's pod", |f| f.pod().runs_to_completion = true, "NothingToAdd"),
         ("that asks to finish", |f| { f.pod().runs_to_completion = true; f.pod().annotations.safe_to_evict = Some(false); }, "held, recorded"),
-        ("the agent has cleared it", |f| f.stored().drain.get_or_insert_default().cleared = [(POD.into(), at(0))].into(), "Cleared"),
+        ("the agent has cleared it", |f| clear(f, 0), "Cleared"),
+        ("but it has changed since", |f| { clear(f, 0); f.pod().version = 1; }, "held, recorded"),
         ("a request that begins after it ends", |f| f.pod().request = request(9000, 0), "held, recorded"),
         ("another try", |f| (f.pod().request, f.elapsed) = (request(0, 0), 14), "held"),
         ("no agent has taken it up", |f| (f.pod().request, f.elapsed) = (request(0, 0), 15), "AgentSilent, recorded"),
@@ -109,7 +115,7 @@ fn a_drain_is_undone_when_its_drainer_stops_asking() {
         ("it asked under 3 minutes ago", |f| f.elapsed = 179, false),
         ("3 minutes ago", |f| f.elapsed = 180, true),
         ("with its pod detached", |f| { f.detach(); f.elapsed = 180; }, true),
-        ("only a pod that came back is left", |f| { f.add_pod(NODE).tolerates = vec![names::CORDON_TAINT]; (f.pod().terminating, f.elapsed) = (Some(at(30)), 180); f.stored().notices.insert("other-drainer".into(), Heard { notice: Notice::new(Cause::OtherDrainer, Source::Node, at(0)), heard: at(0), boot: None }); }, false),
+        ("only a pod that came back is left", |f| { f.add_pod(NODE).tolerates = vec![names::CORDON_TAINT]; (f.pod().terminating, f.elapsed) = (Some(at(30)), 180); heartbeat(f, 0); }, false),
         ("it has asked again", |f| (f.pod().request, f.elapsed) = (request(0, 100), 180), false),
     ]);
 }

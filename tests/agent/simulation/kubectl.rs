@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lastcall::model::PodChange;
 
-use super::cluster::{Cluster, Running};
+use super::cluster::{Cluster, Running, time};
 use super::promises::{Breach, Promise, require};
 use super::run::World;
 use super::scenario::{AppKind, Readiness, Rule, Scenario, Warning};
@@ -68,8 +68,10 @@ fn is_excused(world: &World, pod: &Running) -> bool {
     let has_room = !scheduler::allowed(cluster, pod.app, cluster.open_nodes(world.now), is_another).is_empty();
     let is_short = cluster.ready(pod.app) < spec.replicas;
     let never_works = spec.readiness == Readiness::Never || spec.readiness == Readiness::Lease && !spec.may_roll_down;
+    // kubectl moves no pod of such an app, and so sticks on the node that this replacement came from.
+    let is_pinned_newcomer = spec.max_unavailable == Some(0) && !spec.can_overlap() && pod.facts.created > time(0);
     // A place under `maxSurge`, or in a budget, may be held by another pod that is excused.
-    !has_room || never_works || is_short && !pod.facts.detached
+    !has_room || never_works || is_pinned_newcomer || is_short && !pod.facts.detached
 }
 
 /// `hurried` are the apps that a deadline has taken a pod from.

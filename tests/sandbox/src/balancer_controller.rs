@@ -42,7 +42,7 @@ pub async fn run(pods: Api<Pod>, records: Arc<Mutex<Records>>, aws: Aws, app: St
             registered.difference(&checkpoint).for_each(|address| balancer.deregister(address, port));
             checkpoint.difference(&registered).for_each(|address| balancer.register(address, port));
         }
-        for pod in endpoints().into_iter().filter(|pod| !pod.ready) {
+        for pod in endpoints().into_iter().filter(|pod| pod.first_ready.is_none()) {
             if aws.account().balancer(&app).healthy().contains(pod.address.as_ref().unwrap()) {
                 let patch = Patch::Strategic(json!({"status": {"conditions": [condition(&pod.gates[0], true)]}}));
                 let _ = pods.patch_status(&pod.name, &PatchParams::default(), &patch).await;

@@ -220,8 +220,9 @@ async fn tend(pods: Api<Pod>, pod: Pod, before: PodRecord, records: Arc<Mutex<Re
             report(json!({"phase": "Succeeded", "conditions": [condition("Ready", false), condition("ContainersReady", false)]})).await;
         }
     } else if holds(&pod, "ContainersReady") && gates_are_open && !holds(&pod, "Ready") {
-        // A kubelet looks at a pod with readiness gates whenever it changes, and at any other on its own tick.
-        if before.gates.is_empty() {
+        // A kubelet writes at once when its own view changes, as when a gate opens, and otherwise on its tick.
+        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        if conditions.any(|condition| condition.type_ == "Ready" && condition.reason.is_some()) {
             let into_tick = jiff::Timestamp::now().as_millisecond().unsigned_abs() % SYNC_MS;
             tokio::time::sleep(millis(SYNC_MS - into_tick)).await;
         }

@@ -29,9 +29,7 @@ impl Step for LeaveEndpoints {
             None => return Err(Halt::Change(PodChange::TryEviction { budget: leaving.budget_version() })),
         }
         let backend = leaving.latest_backend();
-        let quiet = context.traffic.leave(context.planner, context.drain, &backend, Scope::Endpoints, false);
-        // A drainer that tries every 10 s could miss each of the kubelet's windows, so a pod that was cleared stays so.
-        if leaving.cleared_since.is_some() { Ok(()) } else { quiet.map_err(Halt::Hold) }
+        context.traffic.leave(context.planner, context.drain, &backend, Scope::Endpoints, false).map_err(Halt::Hold)
     }
 
     fn forecast(&self, subject: &Subject<'_, '_>, _: u32, forecast: &mut PodForecast) {
@@ -42,8 +40,7 @@ impl Step for LeaveEndpoints {
             forecast.add(&format!("not ready for {} first", spell(hold)), hold);
         }
         let is_serving = !backend.services.is_empty() && backend.pod.ready_since.is_some();
-        let is_unprotected = hold.is_none() || backend.pod.has_readiness_gates;
-        forecast.races_proxies = is_serving && is_unprotected && backend.pod.pre_stop_sleep.is_zero();
+        forecast.races_proxies = is_serving && hold.is_none() && backend.pod.pre_stop_sleep.is_zero();
     }
 }
 

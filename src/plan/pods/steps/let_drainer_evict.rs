@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::model::Clearance;
 use crate::model::time::seconds;
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
 use crate::plan::wait::{Wait, WaitKind};
@@ -23,7 +24,10 @@ impl Step for LetDrainerEvict {
 
     fn take<'a>(&self, subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Result<(), Halt> {
         let since = subject.leaving.cleared_since.unwrap_or(subject.inputs.now);
-        context.drain.cleared.insert(subject.leaving.pod.id.uid.clone(), since);
+        context
+            .drain
+            .cleared
+            .insert(subject.leaving.pod.id.uid.clone(), Clearance { since, version: subject.leaving.latest().version });
         if subject.inputs.reached(since + NEXT_TRY_WAIT) {
             return Ok(());
         }
