@@ -111,8 +111,11 @@ fn hold_or_pass(eviction: &Eviction<'_>, first: Time, silent: &mut SilentAgents,
     let of_node = node.drain().and_then(|drain| drain.requests).filter(|all| now < all.lapses()).unwrap_or_default();
     let until = of_node.first_refusal.map_or(first, |earliest| earliest.min(first)) + node.longest_hold();
     let replaced_from = eviction.pod.detachment.as_ref().map_or(first, |detachment| detachment.at);
-    let is_starting_elsewhere =
-        |other: &Pod| other.is_running() && other.node.is_some() && other.created + seconds(2) >= replaced_from;
+    let is_starting_elsewhere = |other: &Pod| {
+        other.is_running()
+            && other.node.as_ref().is_some_and(|other| *other != node.name)
+            && other.created + seconds(2) >= replaced_from
+    };
     silent.0.retain(|_, (_, since)| now < *since + SILENCE_MEMORY);
 
     if now >= until {

@@ -49,7 +49,6 @@ def _workload(kind: str, app: App, pod: Json, **spec: object) -> Json:
         "image": f"{images.APP}:{images.TAG}",
         "ports": [{"containerPort": POD_PORT}],
         "readinessProbe": {"httpGet": {"port": POD_PORT}, "periodSeconds": 1, "timeoutSeconds": 3},
-        "args": [app.name],
     }
     template = {"metadata": {"labels": {"app": app.name}}, "spec": {"containers": [container], **pod}}
     selector = {"matchLabels": {"app": app.name}}

@@ -29,7 +29,6 @@ def build() -> None:
     context = Path("app").resolve()
     shutil.copytree(HERE / "app", context)
     shutil.copy("/bin/busybox", context)
-    # busybox's server keeps no connection alive.
     for file in [HAPROXY, *re.findall(r"/\S+", run("ldd", HAPROXY))]:
         run("install", "-D", file, context / f"haproxy{file}")
     _build(APP, context, "--target=app")

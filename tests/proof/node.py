@@ -28,7 +28,6 @@ KUBELET: Json = {
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
-    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
     "cgroupsPerQOS": False,
     "enforceNodeAllocatable": [],
     "failSwapOn": False,

@@ -103,7 +103,7 @@ class Traffic:
                     return
                 # It does not wait for answers, so an outage is not sampled less for being slow.
                 for app in apps.ALL:
-                    request = Request(app, "/" if tick % SLOW_EVERY else "/cgi-bin/slow", time.time())
+                    request = Request(app, "/" if tick % SLOW_EVERY else "/slow", time.time())
                     self.requests.append(request)
                     tasks.create_task(_send(request, idle[app]))
                 await asyncio.sleep(1 / PER_SECOND)

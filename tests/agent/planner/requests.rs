@@ -63,6 +63,7 @@ fn the_gate_holds_an_eviction_only_while_that_can_help() {
         ("and at it", |f| { f.elapsed = 600; heartbeat(f, 599); }, "TimeUp, recorded"),
         ("the cluster autoscaler's limit", |f| { f.elapsed = 90; heartbeat(f, 89); f.node.autoscaler_taint = Some(names::CLUSTER_AUTOSCALER_TAINT); }, "TimeUp, recorded"),
         ("its own pod, with no room", |f| { own(f); f.add_pod("other").created = at(1); f.pods[1].node = None; }, "NoRoom"),
+        ("its own pod, which is new itself", |f| { own(f); f.pod().created = at(-1); }, "NoRoom"),
         ("its own pod, whose replacement is starting", |f| { own(f); f.add_pod("other").created = at(1); }, "held"),
     ]);
 }

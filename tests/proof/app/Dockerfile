@@ -7,7 +7,6 @@ COPY busybox /bin/busybox
 RUN ["/bin/busybox", "--install", "-s", "/bin"]
 COPY serve /bin/serve
 COPY haproxy/ /
-COPY keep-alive.cfg /etc/
-COPY slow /www/cgi-bin/slow
-RUN echo done > /www/index.html
+COPY server.cfg /etc/
+RUN echo done > /answer
 ENTRYPOINT ["/bin/serve"]
