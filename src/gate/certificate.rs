@@ -68,7 +68,10 @@ impl Credentials {
         let key = PrivateKeyDer::from_pem_slice(self.entry(KEY).as_bytes())?;
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
-        Ok(builder.with_single_cert(vec![self.certificate()?], key)?)
+        let mut config = builder.with_single_cert(vec![self.certificate()?], key)?;
+        // The API server resumes no session.
+        config.send_tls13_tickets = 0;
+        Ok(config)
     }
 
     fn entry(&self, name: &str) -> &str {

@@ -12,11 +12,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::Listener;
+use futures::FutureExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -34,6 +35,8 @@ const LARGEST_REVIEW: usize = 256 * 1024;
 const LARGEST_HEAD: usize = 16 * 1024;
 /// One for each review that is under way.
 const MOST_CONNECTIONS: usize = 1000;
+/// Each takes 40 KiB once its handshake begins. More would be no quicker, since they share their reads.
+const MOST_AT_ONCE: usize = 48;
 /// For a handshake, a review's head, its body, and the reviews under way at the end.
 const TIMEOUT: Duration = seconds(3);
 
@@ -47,6 +50,7 @@ pub async fn serve(
     end: impl Future,
 ) {
     let routes = routes(serving.clone(), admission, metrics);
+    let turns = Arc::new(Semaphore::new(MOST_AT_ONCE));
     let (mut connections, mut end) = (JoinSet::new(), pin!(end));
     loop {
         let (stream, _) = tokio::select! {
@@ -56,11 +60,18 @@ pub async fn serve(
         while connections.try_join_next().is_some() {}
         // A closed connection lets the eviction through at once, where a queue would hold it up.
         if let Some(Serving { tls, .. }) = serving.borrow().as_ref().filter(|_| connections.len() < MOST_CONNECTIONS) {
-            connections.spawn(converse(stream, tls.clone().into(), routes.clone()));
+            connections.spawn(converse_in_turn(stream, tls.clone().into(), routes.clone(), turns.clone()));
         }
     }
     drop(listener);
     let _ = timeout(TIMEOUT, connections.join_all()).await;
+}
+
+async fn converse_in_turn(stream: TcpStream, tls: TlsAcceptor, routes: Router, turns: Arc<Semaphore>) {
+    // A connection that says nothing takes no turn.
+    if let Ok(Ok(_turn)) = timeout(TIMEOUT, stream.readable().then(|_| turns.acquire())).await {
+        Box::pin(converse(stream, tls, routes)).await;
+    }
 }
 
 async fn converse(stream: TcpStream, tls: TlsAcceptor, routes: Router) {

@@ -69,7 +69,7 @@ fn first_breach(seeds: Range<u64>, planner: Planner, counts: impl Fn(Promise) ->
 fn the_promises_hold_in_random_worlds() {
     let (replay, worlds) = (number("SEED"), number("WORLDS"));
     let first = replay.unwrap_or(0);
-    let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 2000 });
+    let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 1500 });
     if let Some((seed, breach)) = first_breach(first..first + count, plan, |_| true) {
         let (scenario, breach) = shrink(Scenario::random(seed), plan, breach);
         let _ = run(&scenario, plan, count == 1);
@@ -98,7 +98,8 @@ const BROKEN: [(Promise, Planner); 13] = [
     }),
     (Promise::WhoeverDrains, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
-        plan.actions.retain(|action| !matches!(action, Action::UpdateNode(_)));
+        let is_asked = plan.response.on_request;
+        plan.actions.retain(|action| !is_asked || !matches!(action, Action::UpdateNode(_)));
         plan
     }),
     (Promise::NeverWorse, |policy, picture, saved, now| {

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use futures::StreamExt;
 use futures::future::join_all;
 use sandbox::gate::Evicted;
-use sandbox::{Agent, App, Machine, World, seconds, until};
+use sandbox::{Agent, App, Machine, World, seconds, tools, until};
 use serde_json::json;
 
 use super::drains::add_other_pods;
@@ -49,39 +50,60 @@ pub async fn kubectl_drain(bench: &Bench<'_>) -> Figures {
     ]
 }
 
-/// Evicts all of a full node's pods at once, and returns the 99th percentile of the time to an answer, in ms.
-async fn evict_at_once(bench: &Bench<'_>, is_cordoned: bool, expected: Evicted) -> f64 {
-    let (world, node, mut agent) = node_with(bench, &[App::replica_set("web", PODS).stops_in(seconds(30))]).await;
+#[derive(Clone, Copy, PartialEq)]
+enum Burst {
+    FromCordonedNode,
+    FromOrdinaryNode,
+    /// The gate answers these without reading anything, so they show what any webhook costs.
+    DryRun,
+}
+
+/// Evicts all of a full node's pods, `at_once` at a time. Returns the 99th percentile of the time to an answer, in ms.
+async fn evict(bench: &Bench<'_>, burst: Burst, at_once: usize, expected: Evicted) -> f64 {
+    // With no controller, no replacement competes for the machine.
+    let pod = |index: usize| {
+        App::pod(&format!("pod-{index}")).container(json!({"ports": [{"containerPort": 80}]})).never_stops()
+    };
+    let (world, node, mut agent) = node_with(bench, &Vec::from_iter((0..PODS).map(pod))).await;
     // What the agent then does is no part of the answer.
     agent.stop("TERM").await;
-    world.patch_node(&node, json!({"spec": {"unschedulable": is_cordoned}})).await;
-    let pods = world.pods("web");
+    world.patch_node(&node, json!({"spec": {"unschedulable": burst == Burst::FromCordonedNode}})).await;
+    let (pods, options) =
+        (world.pods(""), json!({"dryRun": Vec::from_iter((burst == Burst::DryRun).then_some("All"))}));
     // The client's connections are opened beforehand, as a drainer's are.
     join_all(pods.iter().map(|_| world.node(&node))).await;
     tokio::time::sleep(seconds(2)).await;
     let evict = async |name: &str| {
         let began = Instant::now();
-        assert_eq!(world.evict(name).await, expected);
+        assert_eq!(world.evict_with(name, options.clone()).await, expected);
         began.elapsed().as_secs_f64() * 1000.0
     };
-    let mut times = join_all(pods.iter().map(|pod| evict(&pod.name))).await;
+    let mut times: Vec<f64> =
+        futures::stream::iter(&pods).map(|pod| evict(&pod.name)).buffer_unordered(at_once).collect().await;
     times.sort_by(f64::total_cmp);
-    tokio::time::sleep(seconds(5)).await;
+    tokio::time::sleep(seconds(2)).await;
     times[PODS * 99 / 100]
 }
 
-pub async fn burst(bench: &Bench<'_>) -> Figures {
+pub async fn latency(bench: &Bench<'_>, at_once: usize) -> Figures {
     // The first burst finds the API server cold.
-    evict_at_once(bench, true, Evicted::Yes).await;
-    let without = evict_at_once(bench, true, Evicted::Yes).await;
+    evict(bench, Burst::FromOrdinaryNode, at_once, Evicted::Yes).await;
+    let without = evict(bench, Burst::FromOrdinaryNode, at_once, Evicted::Yes).await;
+    let dry_run_without = evict(bench, Burst::DryRun, at_once, Evicted::Yes).await;
     let gate = start_gate(bench).await;
-    let idle = gate.memory("VmRSS");
-    let held = evict_at_once(bench, true, Evicted::HeldByGate).await;
-    let passed = evict_at_once(bench, false, Evicted::Yes).await;
+    let (idle, cpu_before) = (gate.memory("VmRSS"), tools::cpu_seconds(gate.id()));
+    let dry_run = evict(bench, Burst::DryRun, at_once, Evicted::Yes).await;
+    let held = evict(bench, Burst::FromCordonedNode, at_once, Evicted::HeldByGate).await;
+    let passed = evict(bench, Burst::FromOrdinaryNode, at_once, Evicted::Yes).await;
     vec![
         ("added where held, ms", held - without),
         ("added where let through, ms", passed - without),
+        ("added by any webhook, ms", dry_run - dry_run_without),
         ("without the gate, ms", without),
+        (
+            "CPU of the gate for each review, ms",
+            (tools::cpu_seconds(gate.id()) - cpu_before) * 1000.0 / (3 * PODS) as f64,
+        ),
         ("idle memory, MiB", idle),
         ("peak memory, MiB", gate.memory("VmHWM")),
     ]
@@ -90,6 +112,6 @@ pub async fn burst(bench: &Bench<'_>) -> Figures {
 pub async fn crowded_cluster(bench: &Bench<'_>) -> Figures {
     add_other_pods(&bench.world().await).await;
     let gate = start_gate(bench).await;
-    let held = evict_at_once(bench, true, Evicted::HeldByGate).await;
+    let held = evict(bench, Burst::FromCordonedNode, PODS, Evicted::HeldByGate).await;
     vec![("peak memory, MiB", gate.memory("VmHWM")), ("held in, ms", held)]
 }
