@@ -32,7 +32,6 @@ SCENARIOS: list[tuple[str, Drain, int]] = [
 ]
 
 
-
 def set_up() -> Fleet:
     # buildah keeps a cache and locks there, wherever its storage is.
     for folder in ("/run", "/var/lib"):

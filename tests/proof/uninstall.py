@@ -38,7 +38,10 @@ def _leftovers() -> list[str]:
     subjects = kubernetes.items("/api/v1/nodes") + pods
     found = [f"{subject['metadata']['name']} has {mark}" for subject in subjects for mark in _marks(subject)]
     for pod in pods:
-        if [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])] not in (["ReplicaSet"], ["StatefulSet"]):
+        if [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])] not in (
+            ["ReplicaSet"],
+            ["StatefulSet"],
+        ):
             found.append(f"{pod['metadata']['name']} does not belong to its controller alone")
     kinds = (
         "daemonsets,deployments,services,configmaps,leases,secrets,serviceaccounts,roles,rolebindings,"

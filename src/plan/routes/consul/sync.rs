@@ -18,7 +18,7 @@ use crate::plan::wait::{Progress, Wait, WaitKind, Waits};
 /// Pods that went this close together share a transaction.
 const BATCH_SPAN: Duration = seconds(3);
 /// Between two looks at what consul-k8s has yet to deregister.
-const LONGEST_PAUSE: Duration = seconds(5);
+const LONGEST_PAUSE: Duration = seconds(10);
 const LISTING_POLL: Duration = seconds(10);
 /// The node is removed only on a listing so recent that nothing can have been added unseen.
 const REMOVAL_LISTING_AGE: Duration = seconds(3);
