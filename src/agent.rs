@@ -1,9 +1,12 @@
 //! `lastcall run`: wires the sources of notices to the engine, and stops when told to.
 
 pub mod bookkeeping;
+mod consul_sweep;
 pub mod engine;
 mod execute;
+pub mod load_balancers;
 mod probes;
+mod relay;
 mod systemd;
 
 use std::sync::Arc;
@@ -14,17 +17,15 @@ use futures::StreamExt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::engine::Engine;
+use self::load_balancers::LoadBalancers;
+use self::relay::RunningRelay;
 use crate::aws::imds::Imds;
 use crate::check;
 use crate::config::Config;
-use crate::fleet::discovery::state::{DiscoveryState, Scope};
-use crate::fleet::relay::{LONGEST_HOLD, Relay};
-use crate::fleet::{consul_sweep, discovery};
 use crate::k8s::Kubernetes;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, backoff, seconds, spell};
@@ -32,7 +33,7 @@ use crate::model::{Instance, NodeIdentity, Observation};
 use crate::plan::Plan;
 use crate::plan::estimate;
 use crate::report::{Metrics, Reporter};
-use crate::services::Services;
+use crate::services::{Services, candidates};
 
 /// A fleet's checks and its first discovery are spread over this long. Notices are heard from the first moment.
 const START_SPREAD: Duration = seconds(15);
@@ -61,18 +62,20 @@ pub async fn run(mut config: Config) -> Result<()> {
         tracing::info!(instance = instance.id, region, "identified the instance");
         let services = Services::connect(&config, kubernetes, region, reporter).await;
         let node = config.node_name.clone().map_or(NodeIdentity::Unknown, NodeIdentity::Named);
-        let mut engine = Engine::new(services.clone(), instance.clone(), node, config.dry_run);
+        let load_balancers = LoadBalancers::start(services.clone(), &instance, !config.dry_run);
+        let mut engine = Engine::new(services.clone(), &load_balancers, instance.clone(), node, config.dry_run);
         let observer = engine.observer();
-        let _relay = start_relay(&config, &services, &instance, observer.clone());
+        let relay = start_relay(&config, &services, &load_balancers, &engine);
         let _start_up = JoinSet::from_iter([start_up(
             services.clone(),
+            load_balancers,
             instance.clone(),
             config.node_name.clone(),
             config.dry_run,
         )]);
         let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
-            () = steer(&mut engine, &config, &metrics, &mut signals) => Ok(()),
+            () = steer(&mut engine, relay, &config, &metrics, &mut signals) => Ok(()),
             error = imds.poll(&instance.id, &observer, &imds_failed) => Err(error),
         }
     };
@@ -98,7 +101,7 @@ async fn identify(imds: &Imds, kubernetes: &Kubernetes, config: &Config) -> (Ins
             && let Ok(Some(node)) = kubernetes.node(name).await
             && let Some(instance) = node.as_instance()
         {
-            let vpc = discovery::current(kubernetes).await.as_ref().and_then(DiscoveryState::vpc);
+            let vpc = candidates(kubernetes).await.scope.vpc;
             return (Instance { vpc, ..instance }, node.region);
         }
         sleep(backoff(failures, seconds(2), fastrand::f64())).await;
@@ -108,52 +111,42 @@ async fn identify(imds: &Imds, kubernetes: &Kubernetes, config: &Config) -> (Ins
 fn start_relay(
     config: &Config,
     services: &Arc<Services>,
-    instance: &Instance,
-    observations: UnboundedSender<Observation>,
-) -> Option<JoinSet<()>> {
+    load_balancers: &LoadBalancers,
+    engine: &Engine,
+) -> Option<RunningRelay> {
     let url = config.policy.queue_url.clone()?;
     if config.dry_run {
         tracing::warn!("a dry run does not read the queue, because receiving a message hides it from the real agents");
         return None;
     }
-    let relay = Relay {
-        services: services.clone(),
-        url,
-        own: instance.clone(),
-        observations,
-        drain_without_node: |services, instance, notice| Box::pin(drain_without_node(services, instance, notice)),
-        index: Default::default(),
-    };
-    Some(JoinSet::from_iter([Arc::new(relay).run()]))
+    Some(RunningRelay::start(services.clone(), load_balancers.clone(), url, engine))
 }
 
-async fn drain_without_node(services: Arc<Services>, instance: Instance, notice: Notice) -> bool {
-    let mut engine = Engine::new(services, instance, NodeIdentity::None, false);
-    let _ = engine.observer().send(Observation::Heard(notice));
-    let began = Time::now();
-    // A notice that starts no drain was stale.
-    let limit = |engine: &Engine| if engine.books.plan.saved.drain.is_some() { LONGEST_HOLD } else { seconds(30) };
-    while !engine.books.plan.may_terminate && Time::now() < began + limit(&engine) {
-        engine.step().await;
-    }
-    engine.books.plan.may_terminate
-}
-
-async fn start_up(services: Arc<Services>, instance: Instance, node: Option<String>, dry_run: bool) {
+async fn start_up(
+    services: Arc<Services>,
+    load_balancers: LoadBalancers,
+    instance: Instance,
+    node: Option<String>,
+    dry_run: bool,
+) {
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
     let sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
     Box::pin(check::at_start(&services, &instance, node.as_deref(), dry_run)).await;
-    let scope = Scope::of(&instance, &services.policy);
-    if !dry_run && let Err(error) = Box::pin(discovery::take_first(services.clone(), instance.id.clone(), scope)).await
-    {
-        tracing::warn!(error = format!("{error:#}"), "cannot discover the load balancers");
+    if !dry_run && !candidates(&services.kubernetes).await.whole {
+        load_balancers.discover_first().await;
     }
     tracing::debug!("start-up is over");
     sweeper.join_all().await;
 }
 
 /// Runs the engine until a signal, or until the end of the drain that the host's shutdown starts.
-async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals: &mut Signals) {
+async fn steer(
+    engine: &mut Engine,
+    mut relay: Option<RunningRelay>,
+    config: &Config,
+    metrics: &Metrics,
+    signals: &mut Signals,
+) {
     let (mut exit_by, mut rehearsed): (Option<Time>, _) = (None, None);
     loop {
         tokio::select! {
@@ -169,6 +162,7 @@ async fn steer(engine: &mut Engine, config: &Config, metrics: &Metrics, signals:
                 engine.step().await;
             }
         }
+        relay.iter_mut().for_each(|relay| relay.follow(engine));
         let is_reported = engine.books.plan.may_terminate && !engine.books.has_call_in_flight();
         if exit_by.is_some_and(|deadline| is_reported || Time::now() > deadline) {
             return;

@@ -5,8 +5,6 @@ pub mod imds;
 mod load_balancers;
 mod queue;
 
-use std::time::Duration;
-
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
@@ -15,13 +13,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
-use crate::model::time::seconds;
-
-pub use autoscaling::GroupFacts;
-pub use queue::{Message, VISIBILITY};
-
-/// The SDK gives a stalled refresh of credentials just over 6 s before it goes on with the ones it has.
-const CALL_TIMEOUT: Duration = seconds(7);
+use crate::model::AWS_CALL_TIMEOUT;
 
 #[derive(Clone)]
 pub struct Aws {
@@ -41,7 +33,7 @@ impl Aws {
             .region(region)
             // Callers retry, because only they know the deadline.
             .retry_config(RetryConfig::disabled())
-            .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build())
+            .timeout_config(TimeoutConfig::builder().operation_timeout(AWS_CALL_TIMEOUT).build())
             .load()
             .await;
         Self {
@@ -71,14 +63,12 @@ impl Failure {
 
     /// The caller was let in, and the request itself was found wanting.
     pub fn is_invalid_request(&self) -> bool {
-        matches!(
-            self.code.as_str(),
-            "ValidationError"
-                | "ReceiptHandleIsInvalid"
-                | "InvalidParameterValue"
-                | "InvalidTarget"
-                | "InvalidInstance"
-        )
+        self.is_invalid_target()
+            || matches!(self.code.as_str(), "ValidationError" | "ReceiptHandleIsInvalid" | "InvalidParameterValue")
+    }
+
+    pub fn is_invalid_target(&self) -> bool {
+        matches!(self.code.as_str(), "InvalidTarget" | "InvalidInstance")
     }
 
     pub fn is_unanswered(&self) -> bool {

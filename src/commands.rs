@@ -14,9 +14,12 @@ use anyhow::Result;
 use clap::CommandFactory;
 use futures::{StreamExt, TryStreamExt};
 
+use crate::agent::engine::Engine;
+use crate::agent::load_balancers::LoadBalancers;
 use crate::config::{Config, parse_name};
 use crate::k8s::Kubernetes;
 use crate::model::Node;
+use crate::model::{Instance, NodeIdentity};
 use crate::report::Reporter;
 use crate::services::Services;
 
@@ -40,6 +43,12 @@ pub fn completions(shell: clap_complete::Shell) {
 
 async fn services(config: &Config, kubernetes: Kubernetes, region: Option<String>) -> Arc<Services> {
     Services::connect(config, kubernetes, region, Reporter::default()).await
+}
+
+/// A command makes its own load balancer calls, and takes no part in the fleet's.
+fn engine(services: Arc<Services>, instance: Instance, node: &str, dry_run: bool) -> Engine {
+    let load_balancers = LoadBalancers::start(services.clone(), &instance, false);
+    Engine::new(services, &load_balancers, instance, NodeIdentity::Named(node.to_owned()), dry_run)
 }
 
 async fn named_node(kubernetes: &Kubernetes, name: &str) -> Result<Node> {

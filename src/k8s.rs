@@ -41,7 +41,6 @@ pub struct Kubernetes {
     client: Client,
     connector: Connector,
     config: Arc<Config>,
-    shared: shared::Shared,
 }
 
 impl Kubernetes {
@@ -54,7 +53,7 @@ impl Kubernetes {
         config.connect_timeout = Some(seconds(5));
         config.default_namespace = namespace.unwrap_or(config.default_namespace);
         let connector = connector(&config)?;
-        Ok(Self { client: connector(), connector, config: Arc::new(config), shared: shared::DISCOVERY })
+        Ok(Self { client: connector(), connector, config: Arc::new(config) })
     }
 
     pub fn namespace(&self) -> &str {

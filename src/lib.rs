@@ -11,6 +11,7 @@ pub mod check;
 pub mod commands;
 pub mod config;
 pub mod consul;
+mod driver;
 pub mod fleet;
 pub mod gate;
 pub mod k8s;

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use crate::aws::Aws;
 use crate::config::Config;
 use crate::consul::Consul;
+use crate::fleet::load_balancers::Candidates;
+use crate::fleet::load_balancers::protocol::Board;
 use crate::k8s::Kubernetes;
 use crate::model::Policy;
+use crate::model::names::SHARED;
 use crate::report::Reporter;
 
 pub struct Services {
@@ -27,4 +30,9 @@ impl Services {
         let (policy, consul) = (config.policy.clone(), config.consul.clone());
         Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, consul, reporter })
     }
+}
+
+/// What the fleet knows of the load balancers, which is nothing if the ConfigMap cannot be read.
+pub async fn candidates(kubernetes: &Kubernetes) -> Candidates {
+    Board::read(&kubernetes.config_map(SHARED).await.unwrap_or_default().entries).candidates
 }

@@ -1,10 +1,17 @@
 //! What an agent knows and has under way between two plans. It does no I/O, so the simulation runs it too.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use crate::model::time::Time;
-use crate::model::{Action, Instance, NodeIdentity, Observation, Picture, Query, Saved, View};
-use crate::plan::{DiscoveryRequest, Plan};
+use crate::fleet::load_balancers::{Order, Situation, is_for_fleet};
+use crate::model::time::{Time, seconds};
+use crate::model::{
+    Action, Instance, Kind, Node, NodeIdentity, Observation, Outcome, Picture, Query, Saved, View, Viewed,
+};
+use crate::plan::Plan;
+
+/// An agent does not stay the fleet's leader this close to its deadline. Plans are at most half of this apart.
+const LAST_SECONDS: Duration = seconds(10);
 
 pub struct Bookkeeping {
     pub picture: Picture,
@@ -12,6 +19,8 @@ pub struct Bookkeeping {
     pub plan: Plan,
     /// The queries of each running watch.
     watches: Vec<Vec<Query>>,
+    /// What the fleet was last told.
+    situation: Situation,
     /// Nothing is changed, in Kubernetes or in AWS.
     pub dry_run: bool,
 }
@@ -23,20 +32,21 @@ pub struct Work {
     pub watches_to_stop: Vec<Vec<Query>>,
     pub watches_to_start: Vec<Vec<Query>>,
     pub calls: Vec<Action>,
-    pub discovery: Option<DiscoveryChange>,
-}
-
-pub enum DiscoveryChange {
-    /// In place of any that is under way.
-    Start(DiscoveryRequest),
-    Stop,
+    /// For the agent's part in the fleet, which makes the calls to Elastic Load Balancing.
+    pub orders: Vec<Order>,
 }
 
 impl Bookkeeping {
     /// `chance`, from 0 to 1, sets this agent apart from others that drain at the same time.
     pub fn new(instance: Instance, node: NodeIdentity, dry_run: bool, now: Time, chance: f64) -> Self {
         let plan = Plan { saved: Saved::new(&instance.id), wake: Some(now), ..Plan::default() };
-        Self { picture: Picture::new(instance, node, now, chance), plan, watches: Vec::new(), dry_run }
+        Self {
+            picture: Picture::new(instance, node, now, chance),
+            plan,
+            watches: Vec::new(),
+            situation: Situation::default(),
+            dry_run,
+        }
     }
 
     /// `chance`, from 0 to 1, spreads retries.
@@ -50,15 +60,55 @@ impl Bookkeeping {
         if plan.drain_changed {
             self.picture.forget_drain();
         }
-        let asked = |plan: &Plan| plan.discovery.as_ref().map(|request| request.asked);
-        let discovery = (asked(&plan) != asked(&self.plan))
-            .then(|| plan.discovery.clone().map_or(DiscoveryChange::Stop, DiscoveryChange::Start));
+        let leaving = |plan: &Plan| plan.saved.drain.as_ref().map(|drain| drain.leaving.is_some());
+        let mut orders = Vec::from_iter((leaving(&plan) < leaving(&self.plan)).then_some(Order::Withdraw));
+        orders.extend((plan.discovery != self.plan.discovery).then(|| Order::Discover(plan.discovery.clone())));
         let mut calls = std::mem::take(&mut plan.actions);
         calls.retain(|action| !self.dry_run || action.only_reads());
         self.plan = plan;
         let (watches_to_stop, watches_to_start) = (self.stop_unused_watches(), self.start_new_watches());
         calls.iter().for_each(|action| self.picture.begin(action, now));
-        Work { watches_to_stop, watches_to_start, calls, discovery }
+        let situation = self.situation(now);
+        if std::mem::replace(&mut self.situation, situation) != self.situation {
+            orders.insert(0, Order::Situation(self.situation.clone()));
+        }
+        let shared = calls.extract_if(.., |action| is_for_fleet(action));
+        orders.extend(shared.map(|action| Order::Call(Box::new(action), self.other_instances())));
+        Work { watches_to_stop, watches_to_start, calls, orders }
+    }
+
+    fn situation(&self, now: Time) -> Situation {
+        let views = self.picture.views.iter().filter(|(query, _)| query.kind == Kind::Node);
+        let mut nodes = views
+            .filter_map(|(_, view)| view.objects.as_ref())
+            .flat_map(BTreeMap::values)
+            .filter_map(Node::from_object);
+        let own = nodes.find(|node| node.instance_id() == Some(&self.picture.instance.id));
+        let drain = self.plan.saved.drain.as_ref();
+        Situation {
+            node: own.map(|node| (node.name.clone(), node.has_load_balancer_request)),
+            can_lead: drain.is_some_and(|drain| {
+                drain.finished.is_none() && drain.deadline.is_none_or(|at| now + LAST_SECONDS < at)
+            }),
+            has_hook: drain.is_some_and(|drain| drain.hook_heard.is_some()),
+        }
+    }
+
+    /// Those of the Nodes that the drain has looked up, whose health in a target group it may need.
+    fn other_instances(&self) -> Vec<String> {
+        let answers = self.picture.calls.values().filter_map(|call| call.answer.as_ref());
+        let nodes =
+            answers.filter_map(|answer| if let Outcome::Node(node) = &answer.outcome { node.as_ref() } else { None });
+        nodes
+            .filter_map(|node| node.instance_id())
+            .filter(|id| *id != self.picture.instance.id)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn cannot_read_node(&self) -> bool {
+        self.picture.views.iter().any(|(query, view)| query.kind == Kind::Node && view.error.is_some())
+            || self.picture.calls.get(&Action::FindNode.key()).is_some_and(|call| call.error.is_some())
     }
 
     fn stop_unused_watches(&mut self) -> Vec<Vec<Query>> {

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::bookkeeping::{Bookkeeping, DiscoveryChange, Work};
+use super::bookkeeping::{Bookkeeping, Work};
 use super::execute::execute;
-use crate::fleet::discovery::Discovery;
-use crate::fleet::discovery::state::{Request, Scope};
+use super::load_balancers::{Client, LoadBalancers};
 use crate::k8s::Watches;
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, Instance, NodeIdentity, Observation};
-use crate::plan::{DiscoveryRequest, plan};
+use crate::plan::plan;
 use crate::services::Services;
 
 /// Plans are timed by the wall clock, which may jump, so no sleep is longer than this.
@@ -28,19 +26,24 @@ pub struct Engine {
     observations: UnboundedReceiver<Observation>,
     watches: Watches,
     calls: JoinSet<()>,
-    /// The one that is under way, if any.
-    discovery: JoinSet<()>,
+    load_balancers: Client,
     rested: Instant,
 }
 
 impl Engine {
-    pub fn new(services: Arc<Services>, instance: Instance, node: NodeIdentity, dry_run: bool) -> Self {
+    pub fn new(
+        services: Arc<Services>,
+        load_balancers: &LoadBalancers,
+        instance: Instance,
+        node: NodeIdentity,
+        dry_run: bool,
+    ) -> Self {
         let (sender, observations) = unbounded_channel();
         Self {
+            load_balancers: load_balancers.join(&instance, sender.clone()),
             books: Bookkeeping::new(instance, node, dry_run, Time::now(), fastrand::f64()),
             watches: Watches::new(services.kubernetes.clone(), sender.clone()),
             calls: JoinSet::new(),
-            discovery: JoinSet::new(),
             rested: Instant::now(),
             services,
             sender,
@@ -75,14 +78,7 @@ impl Engine {
     fn start(&mut self, work: Work) {
         self.watches.stop(&work.watches_to_stop);
         work.watches_to_start.into_iter().for_each(|queries| self.watches.start(queries));
-        match work.discovery {
-            Some(DiscoveryChange::Start(request)) => self.start_discovery(request),
-            // A discovery that has served this instance still has its request to take down.
-            Some(DiscoveryChange::Stop) => {
-                self.calls.spawn(timeout(seconds(2), std::mem::take(&mut self.discovery).join_all()).map(drop));
-            }
-            None => {}
-        }
+        work.orders.into_iter().for_each(|order| self.load_balancers.order(order));
         while self.calls.try_join_next().is_some() {}
         work.calls.into_iter().for_each(|action| self.start_call(action));
     }
@@ -95,24 +91,5 @@ impl Engine {
             let result = execute(&services, &action, &instance, node.as_deref()).await;
             let _ = sender.send(Observation::Answered(Box::new(action), result));
         });
-    }
-
-    fn start_discovery(&mut self, DiscoveryRequest { asked, attached }: DiscoveryRequest) {
-        let (sender, instance) = (self.sender.clone(), &self.books.picture.instance);
-        let scope = Scope::of(instance, &self.services.policy);
-        let discovery = Discovery {
-            services: self.services.clone(),
-            instance: instance.id.clone(),
-            request: Request {
-                posted: Time::now(),
-                scope,
-                addresses: instance.addresses.clone(),
-                attached,
-                is_first: false,
-            },
-            report: Box::new(move |found| drop(sender.send(Observation::Discovered(asked, found)))),
-        };
-        let search = if self.books.dry_run { discovery.run_alone().boxed() } else { discovery.run().boxed() };
-        self.discovery = JoinSet::from_iter([search]);
     }
 }

@@ -1,6 +1,6 @@
 //! Carries out one action. It makes one attempt and no choices.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::model::{Action, ConsulCall, Instance, Outcome};
 use crate::services::Services;
@@ -45,10 +45,9 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
         Action::ReadAttached(group) => Outcome::Attached(Box::pin(aws.attached(group)).await?),
         Action::Heartbeat(hook) => Box::pin(aws.heartbeat(hook, &instance.id)).await?,
         Action::Complete(hook) => Box::pin(aws.complete(hook, &instance.id)).await?,
-        Action::ReadGroup(group) => Outcome::GroupSummary(Box::pin(aws.target_group(group)).await?),
-        Action::ReadDelay(group) => Outcome::Delay(Box::pin(aws.delay(group)).await?),
-        Action::ReadTargets(group) => Outcome::Targets(Box::pin(aws.members(group)).await?),
-        Action::Deregister(group, targets) => Box::pin(aws.deregister(group, targets)).await.map(|()| Outcome::Done)?,
+        Action::ReadGroup(_) | Action::ReadDelay(_) | Action::ReadTargets(_) | Action::Deregister(..) => {
+            bail!("the fleet makes this call")
+        }
         Action::Register(group, targets) => Box::pin(aws.register(group, targets)).await.map(|()| Outcome::Done)?,
         Action::Consul(ConsulCall::Read { node, checks }) => {
             Outcome::Consul(Box::pin(consul()?.listing(node, *checks)).await?)

@@ -1,19 +1,9 @@
 //! Auto Scaling: the instance's state, its group's hooks, and their lifecycle actions.
 
-use std::collections::BTreeSet;
-
 use super::{Aws, Failure};
 use crate::model::notice::HookName;
 use crate::model::time::signed_seconds;
-use crate::model::{Hook, Membership, Outcome, TargetGroup};
-
-/// What shows whose an Auto Scaling group is.
-#[derive(Clone, Debug, Default)]
-pub struct GroupFacts {
-    pub instances: BTreeSet<String>,
-    /// The Kubernetes clusters that its tags name.
-    pub clusters: BTreeSet<String>,
-}
+use crate::model::{GroupFacts, Hook, Membership, Outcome, TargetGroup};
 
 impl Aws {
     pub async fn membership(&self, instance: &str) -> Result<Option<Membership>, Failure> {

@@ -11,7 +11,6 @@ use crate::model::{GroupSummary, Health, Target, TargetGroup, TargetHealth, Targ
 
 const LARGEST_PAGE: i32 = 400;
 const DELETED: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound"];
-const NOT_THERE: &[&str] = &["TargetGroupNotFound", "LoadBalancerNotFound", "InvalidTarget", "InvalidInstance"];
 
 impl Aws {
     /// Every target group, or every classic load balancer, and how many calls that took.
@@ -84,7 +83,7 @@ impl Aws {
             let call = self.target_groups.deregister_targets().target_group_arn(&group.0);
             call.set_targets(descriptions(targets)).send().await.map(drop).map_err(Failure::from)
         };
-        answer.or_else(|failure| failure.means(NOT_THERE, ()))
+        answer.or_else(|failure| failure.means(DELETED, ()))
     }
 
     pub async fn register(&self, group: &TargetGroup, targets: &[Target]) -> Result<(), Failure> {
@@ -162,7 +161,7 @@ fn instances(targets: &[Target]) -> Option<Vec<Instance>> {
 fn descriptions(targets: &[Target]) -> Option<Vec<TargetDescription>> {
     let describe = |target: &Target| {
         // A zone may be given only for an address.
-        let zone = target.zone.clone().filter(|_| !target.id.starts_with("i-"));
+        let zone = target.zone.clone().filter(|_| !target.is_instance());
         TargetDescription::builder()
             .id(&target.id)
             .set_port(target.port)

@@ -5,23 +5,15 @@ use std::time::Duration;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::types::{MessageSystemAttributeName, QueueAttributeName};
 
-use super::{Aws, CALL_TIMEOUT, Failure};
+use super::{Aws, Failure};
 use crate::model::time::{Time, millis, seconds};
+use crate::model::{AWS_CALL_TIMEOUT, QueueMessage, VISIBILITY};
 
-/// How long a message stays hidden after the agent that holds it has died.
-pub const VISIBILITY: Duration = seconds(15);
 const LONGEST_POLL: Duration = seconds(20);
 
-pub struct Message {
-    pub id: String,
-    pub receipt: String,
-    pub body: String,
-    pub sent: Time,
-}
-
 impl Aws {
-    pub async fn receive(&self, url: &str) -> Result<Vec<Message>, Failure> {
-        let patient = TimeoutConfig::builder().operation_timeout(LONGEST_POLL + CALL_TIMEOUT).build();
+    pub async fn receive(&self, url: &str) -> Result<Vec<QueueMessage>, Failure> {
+        let patient = TimeoutConfig::builder().operation_timeout(LONGEST_POLL + AWS_CALL_TIMEOUT).build();
         let call = self.queue.receive_message().queue_url(url).max_number_of_messages(10);
         let call =
             call.wait_time_seconds(LONGEST_POLL.as_secs() as i32).visibility_timeout(VISIBILITY.as_secs() as i32);
@@ -31,7 +23,7 @@ impl Aws {
         let messages = answer.messages.into_iter().flatten().map(|message| {
             let sent =
                 message.attributes().and_then(|all| all.get(&MessageSystemAttributeName::SentTimestamp)?.parse().ok());
-            Message {
+            QueueMessage {
                 sent: sent.map_or_else(Time::now, |since_epoch| Time::default() + millis(since_epoch)),
                 id: message.message_id.unwrap_or_default(),
                 receipt: message.receipt_handle.unwrap_or_default(),
@@ -41,9 +33,9 @@ impl Aws {
         Ok(messages.collect())
     }
 
-    pub async fn keep_hidden(&self, url: &str, receipt: &str) -> Result<(), Failure> {
+    pub async fn hide(&self, url: &str, receipt: &str, time: Duration) -> Result<(), Failure> {
         let call = self.queue.change_message_visibility().queue_url(url).receipt_handle(receipt);
-        Ok(call.visibility_timeout(VISIBILITY.as_secs() as i32).send().await.map(drop)?)
+        Ok(call.visibility_timeout(time.as_secs() as i32).send().await.map(drop)?)
     }
 
     pub async fn delete(&self, url: &str, receipt: &str) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::aws::Failure;
-use crate::fleet::discovery::state::{DiscoveryState, Scope, is_named};
+use crate::fleet::load_balancers::{Candidates, Scope, is_named, pass_time};
 use crate::model::Policy;
 use crate::model::notice::HookName;
 use crate::model::notice::INTERRUPTION_WARNING;
@@ -68,7 +68,7 @@ impl Permissions {
     }
 }
 
-pub async fn check_cloud(services: &Services, instance: &Instance, discovery: Option<&DiscoveryState>) -> Vec<Finding> {
+pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candidates) -> Vec<Finding> {
     let Services { aws, policy, .. } = services;
     let (mut permissions, mut findings) = (Permissions::default(), Vec::new());
     let membership =
@@ -77,7 +77,7 @@ pub async fn check_cloud(services: &Services, instance: &Instance, discovery: Op
         return permissions.findings();
     }
 
-    let mut longest_delay = discovery.and_then(DiscoveryState::longest_delay);
+    let mut longest_delay = known.longest_delay();
     let scope = Scope::of(instance, policy);
     let target_groups =
         permissions.record("elasticloadbalancing:DescribeTargetGroups", Box::pin(aws.list_groups(false)).await);
@@ -182,12 +182,13 @@ async fn check_queue(services: &Services, permissions: &mut Permissions) -> Find
         }
     };
     permissions.note_probe("sqs:DeleteMessage", aws.delete(url, "lastcall-check").await);
-    permissions.note_probe("sqs:ChangeMessageVisibility", aws.keep_hidden(url, "lastcall-check").await);
+    permissions
+        .note_probe("sqs:ChangeMessageVisibility", aws.hide(url, "lastcall-check", crate::model::VISIBILITY).await);
     match limit {
-        Some(limit @ ..3) => Finding::warning(
+        Some(limit @ ..5) => Finding::warning(
             "Queue",
             format!("a message is dead-lettered after {}", counted(limit as usize, "receive")),
-            "set maxReceiveCount to 3 or more",
+            "set maxReceiveCount to 5 or more",
         ),
         _ => Finding::ok("Queue", "it exists"),
     }
@@ -199,11 +200,8 @@ fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding
     let mut findings: Vec<_> = missing
         .map(|name| Finding::failed("Balancers", format!("there is no balancer {name}"), "correct --target-group"))
         .collect();
-    let message = format!(
-        "{} to search, in about {}",
-        counted(candidates.len(), "group"),
-        spell(crate::fleet::discovery::state::pass_time(candidates.len()))
-    );
+    let message =
+        format!("{} to search, in about {}", counted(candidates.len(), "group"), spell(pass_time(candidates.len())));
     findings.push(match candidates.len() {
         ..=MANY_CANDIDATES => Finding::ok("Balancers", message),
         _ => Finding::warning("Balancers", message, "name this cluster's groups with --target-group"),

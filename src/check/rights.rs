@@ -7,18 +7,29 @@ use serde_json::{Value, json};
 use super::Finding;
 use crate::k8s::Kubernetes;
 use crate::k8s::raw::resource;
+use crate::model::Office;
 use crate::model::names::SHARED;
 
 pub struct Right {
     pub group: &'static str,
     pub resource: &'static str,
     pub verbs: &'static [&'static str],
-    /// It is needed only for the shared object, in the agent's own namespace.
-    pub shared: bool,
+    /// Where it is needed only for these objects, in the agent's own namespace.
+    pub shared: &'static [&'static str],
 }
 
 const fn right(group: &'static str, resource: &'static str, verbs: &'static [&'static str]) -> Right {
-    Right { group, resource, verbs, shared: false }
+    Right { group, resource, verbs, shared: &[] }
+}
+
+impl Right {
+    /// Each verb with each name that it is used on, which is empty for any.
+    fn uses(&self) -> impl Iterator<Item = (&Self, &'static str, &'static str)> {
+        self.verbs.iter().flat_map(move |verb| {
+            let names = if self.shared.is_empty() || *verb == "create" { &[""] } else { self.shared };
+            names.iter().map(move |name| (self, *verb, *name))
+        })
+    }
 }
 
 const WATCH: &[&str] = &["list", "watch"];
@@ -45,8 +56,11 @@ pub const RIGHTS: &[Right] = &[
     right("storage.k8s.io", "volumeattachments", WATCH),
     right("elbv2.k8s.aws", "targetgroupbindings", WATCH),
     right("eks.amazonaws.com", "targetgroupbindings", WATCH),
-    Right { shared: true, ..right("", "configmaps", &["get", "list", "watch", "create", "patch"]) },
-    Right { shared: true, ..right("coordination.k8s.io", "leases", &["get", "create", "patch"]) },
+    Right { shared: &[SHARED], ..right("", "configmaps", &["get", "list", "watch", "create", "patch"]) },
+    Right {
+        shared: &[Office::LOAD_BALANCERS.name, Office::CHECKS.name],
+        ..right("coordination.k8s.io", "leases", &["get", "create", "patch"])
+    },
 ];
 
 #[derive(Default, Deserialize)]
@@ -59,10 +73,9 @@ struct Rule {
 }
 
 impl Rule {
-    fn grants(&self, right: &Right, verb: &str) -> bool {
+    fn grants(&self, right: &Right, verb: &str, name: &str) -> bool {
         let has = |list: &[String], wanted: &str| list.iter().any(|entry| entry == wanted || entry == "*");
-        let is_named =
-            self.resource_names.is_empty() || right.shared && verb != "create" && has(&self.resource_names, SHARED);
+        let is_named = self.resource_names.is_empty() || !name.is_empty() && has(&self.resource_names, name);
         has(&self.api_groups, right.group) && has(&self.resources, right.resource) && has(&self.verbs, verb) && is_named
     }
 }
@@ -88,20 +101,20 @@ pub async fn check_rights(kubernetes: &Kubernetes) -> Vec<Finding> {
                 )];
             }
         };
-    let needed: Vec<(&Right, &str)> =
-        RIGHTS.iter().flat_map(|right| right.verbs.iter().map(move |verb| (right, *verb))).collect();
-    let unlisted = needed.iter().filter(|(right, verb)| {
-        !(if right.shared { &at_home } else { &everywhere }).iter().any(|rule| rule.grants(right, verb))
+    let needed: Vec<(&Right, &str, &str)> = RIGHTS.iter().flat_map(Right::uses).collect();
+    let unlisted = needed.iter().filter(|(right, verb, name)| {
+        !(if right.shared.is_empty() { &everywhere } else { &at_home })
+            .iter()
+            .any(|rule| rule.grants(right, verb, name))
     });
     // An authoriser other than RBAC may allow what it cannot list.
     let mut asked = Vec::new();
-    for (right, verb) in unlisted {
+    for (right, verb, name) in unlisted {
         let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
-        let (namespace, name) =
-            if right.shared { (kubernetes.namespace(), if *verb == "create" { "" } else { SHARED }) } else { ("", "") };
+        let namespace = if right.shared.is_empty() { "" } else { kubernetes.namespace() };
         let attributes = json!({"group": right.group, "resource": resource, "subresource": subresource, "verb": verb, "namespace": namespace, "name": name});
         let answer = review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes}));
-        let what = format!("{verb} {}", right.resource);
+        let what = format!("{verb} {} {name}", right.resource).trim_end().to_owned();
         asked.push(
             async move { (!answer.await.is_ok_and(|answer| answer["status"]["allowed"] == true)).then_some(what) },
         );

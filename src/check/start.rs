@@ -1,34 +1,21 @@
 //! The checks that an agent runs as it starts, of which a node pool shares the costly ones.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use futures::FutureExt;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::{Finding, Level, check_cloud, check_consul, cluster, rights};
-use crate::model::names::fingerprint;
-use crate::model::time::{Time, seconds};
-use crate::model::{Event, Instance, Reason};
-use crate::services::Services;
-
-const SHARED_PREFIX: &str = "checks.";
-/// However many agents of one node pool start, the account sees one round of checks in this long.
-const SHARED_FOR: Duration = seconds(30);
-/// An API server that is too busy to answer would only get more listings from an agent that checks alone.
-const READ_RETRIES: u32 = 3;
-
-/// A node pool's latest round of the checks that cost AWS calls or cluster-wide listings.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct SharedRound {
-    at: Time,
-    by: String,
-    /// `None` while it is under way.
-    findings: Option<Vec<Finding>>,
-}
+use crate::driver::drive;
+use crate::fleet::checks::{self, Call, SharedChecks};
+use crate::model::names::SHARED;
+use crate::model::{Event, Instance, Office, Reason};
+use crate::services::{Services, candidates};
 
 /// Runs the checks as an agent starts, and reports what fails.
-pub async fn at_start(services: &Services, instance: &Instance, node: Option<&str>, dry_run: bool) {
+pub async fn at_start(services: &Arc<Services>, instance: &Instance, node: Option<&str>, dry_run: bool) {
     let kubernetes = &services.kubernetes;
     let found =
         if let Some(name) = node { kubernetes.node(name).await } else { kubernetes.labelled_node(&instance.id).await };
@@ -59,57 +46,65 @@ pub async fn at_start(services: &Services, instance: &Instance, node: Option<&st
 }
 
 /// Runs the costly checks if no agent of the pool has just now, and otherwise repeats what that agent found.
-async fn shared_round(services: &Services, instance: &Instance, pool: &str, dry_run: bool) -> Vec<Finding> {
-    let (kubernetes, entry) = (&services.kubernetes, format!("{SHARED_PREFIX}{}", fingerprint(pool)));
-    let read = |text: &String| serde_json::from_str::<SharedRound>(text).unwrap_or_default();
-    let ours = |findings: Option<Vec<Finding>>| {
-        json!(SharedRound { at: Time::now(), by: instance.id.clone(), findings }).to_string()
+async fn shared_round(services: &Arc<Services>, instance: &Instance, pool: &str, dry_run: bool) -> Vec<Finding> {
+    let ((events, inbox), (findings, mut found)) = (unbounded_channel(), unbounded_channel());
+    let io = Io { services: services.clone(), instance: instance.clone(), events, findings };
+    let machine = SharedChecks::new(&instance.id, pool, !dry_run, fastrand::u64(..));
+    let collected = async {
+        let mut all = Vec::new();
+        while let Some(Some(findings)) = found.recv().await {
+            all.extend(findings);
+        }
+        all
     };
-    let pause = || tokio::time::sleep(seconds(1) + seconds(2).mul_f64(fastrand::f64()));
-    let mut failures = 0;
-    let discovery = loop {
-        let config_map = match kubernetes.config_map().await {
-            Ok(config_map) => config_map,
-            Err(failure) if failure.code == 403 || failures == READ_RETRIES => break None,
-            Err(_) => {
-                failures += 1;
-                pause().await;
-                continue;
+    tokio::select! {
+        never = drive(machine, inbox, |call| Some(io.clone().call(call).boxed()), |()| async {}.boxed()) => match never {},
+        all = collected => all,
+    }
+}
+
+#[derive(Clone)]
+struct Io {
+    services: Arc<Services>,
+    instance: Instance,
+    events: UnboundedSender<checks::Event>,
+    /// `None` ends the round.
+    findings: UnboundedSender<Option<Vec<Finding>>>,
+}
+
+impl Io {
+    async fn call(self, call: Call) {
+        let kubernetes = &self.services.kubernetes;
+        let event = match call {
+            Call::Lease(call) => checks::Event::Lease(kubernetes.call_lease(Office::CHECKS, call).await),
+            Call::Read => {
+                let read = kubernetes.config_map(SHARED).await;
+                checks::Event::Read(read.map(|shared| shared.entries).map_err(|failure| failure.code == 403))
+            }
+            Call::Check => {
+                let findings = Box::pin(self.check()).await;
+                let notable = json!(Vec::from_iter(findings.iter().filter(|finding| finding.level >= Level::Warning)));
+                let _ = self.findings.send(Some(findings));
+                checks::Event::Checked(notable)
+            }
+            Call::Publish(entries) => {
+                let _ = kubernetes.post(SHARED, entries, None).await;
+                checks::Event::Published
+            }
+            Call::Finish(theirs) => {
+                let (by, findings) = theirs.unwrap_or_default();
+                let mut findings = Vec::<Finding>::deserialize(findings).unwrap_or_default();
+                findings.iter_mut().for_each(|finding| finding.message.push_str(&format!(" (as checked on {by})")));
+                return [Some(findings), None].into_iter().for_each(|part| drop(self.findings.send(part)));
             }
         };
-        let round = config_map
-            .entries
-            .get(&entry)
-            .map(read)
-            .filter(|round| Time::now() < round.at + SHARED_FOR && round.by != instance.id);
-        match round {
-            Some(SharedRound { by, findings: Some(mut findings), .. }) => {
-                findings.iter_mut().for_each(|finding| finding.message.push_str(&format!(" (as checked on {by})")));
-                return findings;
-            }
-            Some(_) => {}
-            None => {
-                let outdated = config_map
-                    .entries
-                    .iter()
-                    .filter(|(key, text)| key.starts_with(SHARED_PREFIX) && Time::now() >= read(text).at + SHARED_FOR);
-                let mut claim: Value = outdated.map(|(key, _)| (key.clone(), Value::Null)).collect();
-                claim[&entry] = json!(ours(None));
-                if dry_run
-                    || !kubernetes.post(claim, Some(config_map.version)).await.is_err_and(|failure| failure.code == 409)
-                {
-                    break crate::fleet::discovery::published(&config_map);
-                }
-            }
-        }
-        pause().await;
-    };
-    let (mut findings, cluster) =
-        tokio::join!(check_cloud(services, instance, discovery.as_ref()), cluster::check_cluster(kubernetes));
-    findings.extend(cluster.findings);
-    if !dry_run {
-        let notable = findings.iter().filter(|finding| finding.level >= Level::Warning).cloned().collect();
-        let _ = kubernetes.post(json!({entry: ours(Some(notable))}), None).await;
+        let _ = self.events.send(event);
     }
-    findings
+
+    async fn check(&self) -> Vec<Finding> {
+        let (kubernetes, known) = (&self.services.kubernetes, candidates(&self.services.kubernetes).await);
+        let (cloud, cluster) =
+            tokio::join!(check_cloud(&self.services, &self.instance, &known), cluster::check_cluster(kubernetes));
+        [cloud, cluster.findings].concat()
+    }
 }

@@ -10,7 +10,6 @@ use crate::check::rights::check_rights;
 use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_cloud, check_consul, check_gate};
 use crate::config::Config;
 use crate::config::cli::Format;
-use crate::fleet::discovery::state::DiscoveryState;
 use crate::k8s::Kubernetes;
 use crate::model::{Instance, Node, counted};
 
@@ -41,12 +40,12 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     let identity = identity.and_then(Result::ok);
 
     let known = identity.as_ref().map(|(instance, _)| instance);
-    let ((finding, node), rights, gate, neighbours, discovery) = tokio::join!(
+    let ((finding, node), rights, gate, neighbours, candidates) = tokio::join!(
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
         check_gate(&kubernetes),
         check_cluster(&kubernetes),
-        crate::fleet::discovery::current(&kubernetes)
+        crate::services::candidates(&kubernetes)
     );
     findings.push(finding);
     findings.extend(rights);
@@ -54,11 +53,11 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
 
     findings.push(check_consul(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
 
-    let vpc = discovery.as_ref().and_then(DiscoveryState::vpc);
+    let vpc = candidates.scope.vpc.clone();
     match identity.or_else(|| node.and_then(|node| Some((Instance { vpc, ..node.as_instance()? }, node.region)))) {
         Some((instance, region)) => {
             let services = super::services(config, kubernetes, region).await;
-            findings.extend(check_cloud(&services, &instance, discovery.as_ref()).await);
+            findings.extend(check_cloud(&services, &instance, &candidates).await);
         }
         None => findings.push(Finding::skipped("AWS", "the instance is not known")),
     }

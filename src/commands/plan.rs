@@ -14,20 +14,19 @@ use crate::k8s::Kubernetes;
 use crate::model::Policy;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds, spell};
-use crate::model::{Deregistration, Instance, NodeIdentity, Observation, TargetState, counted};
+use crate::model::{Deregistration, Instance, Observation, TargetState, counted};
 use crate::plan::{Estimate, estimate, time_to_leave};
 use crate::plan::{Method, Plan, PodForecast, WaitKind};
 
 pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
     let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
-    let (node, discovery) = tokio::join!(named_node(&kubernetes, node), crate::fleet::discovery::current(&kubernetes));
-    let vpc = discovery.and_then(|state| state.vpc());
+    let (node, candidates) = tokio::join!(named_node(&kubernetes, node), crate::services::candidates(&kubernetes));
     let node = node?;
     let instance = node
         .as_instance()
         .ok_or_else(|| Mistake(format!("Node {} names no EC2 instance in its provider id", node.name)))?;
     let services = super::services(&config, kubernetes.clone(), node.region).await;
-    let mut engine = Engine::new(services, Instance { vpc, ..instance }, NodeIdentity::Named(node.name.clone()), true);
+    let mut engine = super::engine(services, Instance { vpc: candidates.scope.vpc, ..instance }, &node.name, true);
 
     let now = Time::now();
     let notice = match scenario {

@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::print::{self, Progress, Tone, paint, plain};
 use super::{named_nodes, selected_nodes};
-use crate::agent::engine::Engine;
 use crate::config::Config;
 use crate::config::cli::Format;
 use crate::k8s::Kubernetes;
@@ -162,7 +161,7 @@ async fn undo_in_place_of_agent(
         bail!("its instance is not known")
     };
     let services = super::services(config, kubernetes.clone(), node.region.clone()).await;
-    let mut engine = Engine::new(services, never_restarted(id), NodeIdentity::Named(node.name.clone()), false);
+    let mut engine = super::engine(services, never_restarted(id), &node.name, false);
     let mut last_sound = Instant::now();
     loop {
         engine.step().await;

@@ -1,247 +1,308 @@
 //! Takes notices off the shared queue and passes each to its owner, through an annotation on its Node.
 //!
-//! A message is deleted only once it has been dealt with, and is kept hidden until then. It is never
-//! handed back, so it is received again only if this agent dies.
+//! A message is deleted only once it has been dealt with, and is kept hidden until then. It goes back to the queue only
+//! if this agent dies or loses Kubernetes.
 
+mod delivery;
 mod triage;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use tokio::sync::Mutex;
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::task::JoinSet;
-use tokio::time::sleep;
-
-use crate::aws::{Message, VISIBILITY};
+use super::{Clock, Machine, Step};
 use crate::model::names::RELAYED_PREFIX;
-use crate::model::notice::{Addressed, HookName, Notice, message};
-use crate::model::time::{Time, backoff, millis, seconds};
-use crate::model::{Event, Instance, Observation, Outcome, Reason};
-use crate::services::Services;
-use triage::{Known, Verdict, triage};
+use crate::model::notice::{Addressed, Notice, message};
+use crate::model::time::{Time, backoff, seconds};
+use crate::model::{Node, Policy, QueueMessage, VISIBILITY};
+use delivery::{Delivery, Index};
 
-const JOIN_POLL: Duration = seconds(3);
-/// A third of the shortest heartbeat timeout.
-const HEARTBEAT_INTERVAL: Duration = seconds(10);
+pub use delivery::{Ending, Errand, Finding};
+
 /// How long a Node's agent gets to take up a hook's notice before it is reported missing.
 const UPTAKE_WAIT: Duration = seconds(15);
 /// The longest heartbeat timeout. A message that could not be dealt with by then is of no more use.
 pub const LONGEST_HOLD: Duration = seconds(7200);
+/// Once Kubernetes has failed this agent for this long, another is more likely to pass its messages on.
+const CUT_OFF_WAIT: Duration = seconds(5);
+const LONGEST_PAUSE: Duration = seconds(60);
 /// Past this many, messages stay in the queue for other agents.
 const MOST_HELD: usize = 1000;
+/// Of one message.
 const PARALLEL_INSTANCES: usize = 16;
+const DELETE_TRIES: u32 = 3;
 
-/// Runs the AWS half of a drain for an instance that has no agent to do it. Returns whether it finished.
-pub type DrainWithoutNode = fn(Arc<Services>, Instance, Notice) -> BoxFuture<'static, bool>;
+/// A message's number in this process, and a notice's place in it.
+pub type NoticeId = (u64, usize);
+
+#[derive(Debug)]
+pub enum Event {
+    Received(Vec<QueueMessage>),
+    ReceiveFailed,
+    Found(NoticeId, Finding),
+    Failed(NoticeId, String),
+    /// The Node of each instance, unless the listing failed.
+    Searched(Option<BTreeMap<String, String>>),
+    Deleted(u64, bool),
+    /// Whether the agent's watch of its own Node is failing.
+    Watching {
+        is_failing: bool,
+    },
+    Probed {
+        is_answered: bool,
+    },
+    /// The Node, some time after it was given this notice.
+    Uptake(Box<Node>, Addressed),
+}
+
+#[derive(Debug)]
+pub enum Call {
+    /// A notice for this agent's own instance.
+    Hear(Notice),
+    Errand(NoticeId, Addressed, Errand),
+    Search,
+    /// Hides the message with that receipt for this long from now.
+    Hide(String, Duration),
+    Delete(u64, String),
+    /// Any read of Kubernetes.
+    Probe,
+    ReadUptake(String, Addressed),
+    ReportNoAgent(String, Addressed),
+    Log(Note),
+}
+
+#[derive(Debug)]
+pub enum Note {
+    /// The message's id, and why it cannot be read if it cannot.
+    NoNotice(String, Option<String>),
+    Ended(Addressed, Ending),
+    /// With how many times in a row.
+    Failed(String, u32),
+    CutOff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Receiving;
+
+struct Held {
+    receipt: String,
+    /// By AWS's clock.
+    sent: Time,
+    received: Time,
+    hidden: Time,
+    deliveries: Vec<Delivery>,
+    delete_tries: u32,
+    /// `None` while a deletion is under way.
+    delete_at: Option<Time>,
+}
+
+impl Held {
+    /// Whether it is as well off here with no Kubernetes: it is this instance's, or its hook is being completed.
+    fn can_stay(&self) -> bool {
+        let open = || self.deliveries.iter().filter(|delivery| delivery.ending.is_none());
+        open().all(|delivery| delivery.is_own)
+            || open().any(|delivery| matches!(delivery.errand, Some((Errand::Drain, _))))
+    }
+}
 
 pub struct Relay {
-    pub services: Arc<Services>,
-    pub url: String,
-    pub own: Instance,
-    pub observations: UnboundedSender<Observation>,
-    pub drain_without_node: DrainWithoutNode,
-    /// The latest search of every Node: when it began, and the Node of each instance.
-    pub index: Mutex<(Time, BTreeMap<String, String>)>,
+    own: String,
+    policy: Policy,
+    random: fastrand::Rng,
+    held: BTreeMap<u64, Held>,
+    received: u64,
+    receive_at: Time,
+    receive_failures: u32,
+    index: Index,
+    /// When the search under way began.
+    searching: Option<Time>,
+    search_at: Time,
+    search_failing_since: Option<Time>,
+    watch_failing_since: Option<Time>,
+    /// While it is cut off from Kubernetes: when to try it next, unless a try is under way.
+    cut_off: Option<Option<Time>>,
+    /// Since it last relayed a notice. A right to read may come with none to write, so each pause is longer.
+    cut_offs: u32,
+    uptakes: Vec<(Time, String, Addressed)>,
+    calls: Vec<Call>,
 }
 
 impl Relay {
-    pub async fn run(self: Arc<Self>) {
-        let (mut held, mut failures) = (JoinSet::new(), 0_u32);
-        loop {
-            while held.try_join_next().is_some() {}
-            if held.len() >= MOST_HELD {
-                held.join_next().await;
-                continue;
-            }
-            match self.services.aws.receive(&self.url).await {
-                Ok(messages) => {
-                    failures = 0;
-                    if messages.is_empty() {
-                        // A long poll can come back empty at once.
-                        sleep(millis(100)).await;
-                    }
-                    messages.into_iter().for_each(|message| drop(held.spawn(self.clone().hold(message))));
-                }
-                Err(error) => {
-                    failures = failures.saturating_add(1);
-                    self.failed("receive_message", &error.into(), failures).await;
-                }
-            }
+    pub fn new(own: &str, policy: Policy, seed: u64) -> Self {
+        Self {
+            own: own.to_owned(),
+            policy,
+            random: fastrand::Rng::with_seed(seed),
+            held: BTreeMap::new(),
+            received: 0,
+            receive_at: Time::default(),
+            receive_failures: 0,
+            index: Index::default(),
+            searching: None,
+            search_at: Time::default(),
+            search_failing_since: None,
+            watch_failing_since: None,
+            cut_off: None,
+            cut_offs: 0,
+            uptakes: Vec::new(),
+            calls: Vec::new(),
         }
     }
 
-    async fn failed(&self, operation: &'static str, error: &anyhow::Error, failures: u32) {
-        self.services.reporter.metrics.failed(operation);
-        if failures.is_power_of_two() {
-            tracing::warn!(operation, error = format!("{error:#}"), "a call failed");
-        }
-        sleep(backoff(failures, seconds(5), fastrand::f64())).await;
-    }
-
-    async fn hold(self: Arc<Self>, message: Message) {
-        let Message { id, receipt, body, sent } = message;
-        let (aws, metrics) = (&self.services.aws, &self.services.reporter.metrics);
+    fn hold(&mut self, QueueMessage { id, receipt, body, sent }: QueueMessage, now: Time) {
         let notices = message::read(&body, sent);
-        drop(body);
-        let notices = notices.unwrap_or_else(|error| {
-            tracing::warn!(message_id = id, error = format!("{:.200}", format!("{error:#}")), "cannot read a message");
-            Vec::new()
-        });
-        if notices.is_empty() {
-            tracing::info!(message_id = id, "deleting a message that starts no drain");
-            metrics.message("not-a-notice");
+        if !notices.as_ref().is_ok_and(|notices| !notices.is_empty()) {
+            self.calls.push(Call::Log(Note::NoNotice(id, notices.as_ref().err().map(|error| format!("{error:#}")))));
         }
-        for own in notices.iter().filter(|to| to.instance == self.own.id) {
-            let _ = self.observations.send(Observation::Heard(own.notice.clone()));
-        }
-        let keep_hidden = async {
-            loop {
-                sleep(VISIBILITY / 3).await;
-                if let Err(error) = Box::pin(aws.keep_hidden(&self.url, &receipt)).await {
-                    self.failed("hide_message", &error.into(), 1).await;
-                }
-            }
+        let deliver = |to: Addressed| {
+            let is_own = to.instance == self.own;
+            self.calls.extend(is_own.then(|| Call::Hear(to.notice.clone())));
+            Delivery::new(to, is_own)
         };
-        let deliveries = futures::stream::iter(notices).map(|to| Box::pin(self.clone().dispatch(to)));
-        let delivered: Vec<_> = tokio::select! {
-            delivered = deliveries.buffer_unordered(PARALLEL_INSTANCES).collect() => delivered,
-            never = keep_hidden => never,
-        };
-        for failures in 1..=3 {
-            let Err(error) = Box::pin(aws.delete(&self.url, &receipt)).await else { break };
-            self.failed("delete_message", &error.into(), failures).await;
+        let deliveries = notices.unwrap_or_default().into_iter().map(deliver).collect();
+        self.received += 1;
+        let held =
+            Held { receipt, sent, received: now, hidden: now, deliveries, delete_tries: 0, delete_at: Some(now) };
+        self.held.insert(self.received, held);
+    }
+
+    fn pause(&mut self) -> Duration {
+        backoff(self.cut_offs + 6, LONGEST_PAUSE, self.random.f64())
+    }
+
+    /// Stops receiving and hands the others' messages back, while Kubernetes fails this agent.
+    fn mind_kubernetes(&mut self, clock: &Clock) {
+        let deliveries = self.held.values().flat_map(|held| &held.deliveries).filter(|delivery| !delivery.is_own);
+        let failures = deliveries.filter_map(|delivery| delivery.cut_off_since);
+        let since = failures.chain(self.watch_failing_since).chain(self.search_failing_since).min();
+        if self.cut_off.is_none() && since.is_some_and(|since| clock.reached(since + CUT_OFF_WAIT)) {
+            self.cut_off = Some(Some(clock.now + self.pause()));
+            (self.cut_offs, self.search_failing_since) = (self.cut_offs.saturating_add(1).min(16), None);
+            self.calls.push(Call::Log(Note::CutOff));
         }
-        for (node, to) in
-            delivered.into_iter().flatten().filter(|(_, to)| to.notice.hook.is_some() && to.instance != self.own.id)
-        {
-            self.confirm_uptake(&node, &to).await;
+        let Some(probe_at) = &mut self.cut_off else { return };
+        let handed_back = self.held.extract_if(.., |_, held| !held.can_stay());
+        self.calls.extend(handed_back.map(|(_, held)| Call::Hide(held.receipt, Duration::ZERO)));
+        if self.watch_failing_since.is_none() && probe_at.take_if(|at| clock.reached(*at)).is_some() {
+            self.calls.push(Call::Probe);
         }
     }
 
-    /// Deals with one notice. Returns it with its Node, if it was passed on.
-    async fn dispatch(self: Arc<Self>, to: Addressed) -> Option<(String, Addressed)> {
-        let (mut found, mut failures, mut last_beat) = (Known::default(), 0, Time::default());
-        let gives_up = Time::now() + LONGEST_HOLD;
-        while Time::now() < gives_up {
-            match self.advance(&to, &mut found, &mut last_beat).await {
-                Ok(None) => failures = 0,
-                Ok(Some(Verdict::Deliver(node))) => return Some((node, to)),
-                Ok(Some(_)) => return None,
-                Err(error) => {
-                    failures += 1;
-                    self.failed("relay_notice", &error, failures).await;
+    fn deliver(&mut self, clock: &Clock) {
+        self.index.is_wanted = false;
+        for (number, held) in &mut self.held {
+            let (aws_time, is_late) =
+                (held.sent + clock.now.since(held.received), clock.reached(held.received + LONGEST_HOLD));
+            let mut errands = held.deliveries.iter().filter(|delivery| delivery.errand.is_some()).count();
+            for (place, delivery) in held.deliveries.iter_mut().enumerate() {
+                if is_late && delivery.errand.is_none() {
+                    delivery.ending.get_or_insert(Ending::TimedOut);
+                }
+                if errands < PARALLEL_INSTANCES
+                    && let Some(errand) = delivery.advance(clock, aws_time, &mut self.index)
+                {
+                    errands += 1;
+                    self.calls.push(Call::Errand((*number, place), delivery.to.clone(), errand));
                 }
             }
-        }
-        tracing::warn!(instance = to.instance, "deleting a notice that could not be passed on");
-        None
-    }
-
-    /// Takes one step, and returns its verdict if that was the last.
-    async fn advance(&self, to: &Addressed, found: &mut Known, last_beat: &mut Time) -> Result<Option<Verdict>> {
-        let Services { kubernetes, aws, reporter, .. } = &*self.services;
-        let (instance, cause) = (to.instance.as_str(), to.notice.cause.name());
-        if found.node.is_none() {
-            found.node = kubernetes.labelled_node(instance).await?;
-        }
-        let verdict = triage(&to.notice, instance == self.own.id, found, Time::now());
-        match (&verdict, &to.notice.hook) {
-            (Verdict::Deliver(node), _) => {
-                let (name, value) = (format!("{RELAYED_PREFIX}{}", to.notice.key()), serde_json::to_string(to)?);
-                if kubernetes.annotate_node(node, &name, Some(&value)).await? == Outcome::Gone {
-                    found.node = None;
-                    anyhow::bail!("Node {node} has been deleted");
+            if held.deliveries.iter().all(|delivery| delivery.ending.is_some()) {
+                for Delivery { to, ending, is_own, .. } in held.deliveries.drain(..) {
+                    if let (Some(Ending::Relayed(node)), Some(_), false) = (&ending, &to.notice.hook, is_own) {
+                        self.uptakes.push((clock.now + UPTAKE_WAIT, node.clone(), to.clone()));
+                    }
+                    self.calls.extend(ending.map(|ending| Call::Log(Note::Ended(to, ending))));
                 }
-                tracing::info!(instance, node, cause, "passed a notice to its node");
-                reporter.metrics.message("relayed");
-                return Ok(Some(verdict));
+                self.calls.extend(
+                    held.delete_at
+                        .take_if(|at| clock.reached(*at))
+                        .map(|_| Call::Delete(*number, held.receipt.clone())),
+                );
+            } else if clock.reached(held.hidden + VISIBILITY / 3) {
+                held.hidden = clock.now;
+                clock.reached(held.hidden + VISIBILITY / 3);
+                self.calls.push(Call::Hide(held.receipt.clone(), VISIBILITY));
             }
-            (Verdict::Discard(why), _) => {
-                tracing::info!(instance, cause, why, "deleting another instance's notice");
-                reporter.metrics.message("stranger");
-                return Ok(Some(verdict));
+        }
+        if self.index.is_wanted && self.searching.is_none() && clock.reached(self.search_at) {
+            self.searching = Some(clock.now);
+            self.calls.push(Call::Search);
+        }
+    }
+
+    fn record_search(&mut self, nodes: Option<BTreeMap<String, String>>, now: Time) {
+        let Some(began) = self.searching.take() else { return };
+        self.search_failing_since = nodes.is_none().then(|| self.search_failing_since.unwrap_or(began));
+        match nodes {
+            Some(nodes) => (self.index.began, self.index.nodes) = (began, nodes),
+            None => self.search_at = now + seconds(1),
+        }
+    }
+
+    fn record_deletion(&mut self, number: u64, is_deleted: bool, now: Time) {
+        let Some(held) = self.held.get_mut(&number) else { return };
+        held.delete_tries += 1;
+        held.delete_at = Some(now + backoff(held.delete_tries, seconds(5), self.random.f64()));
+        if is_deleted || held.delete_tries == DELETE_TRIES {
+            self.held.remove(&number);
+        }
+    }
+}
+
+fn delivery(held: &mut BTreeMap<u64, Held>, (number, place): NoticeId) -> Option<&mut Delivery> {
+    held.get_mut(&number)?.deliveries.get_mut(place)
+}
+
+/// An agent removes a notice that is stale, and saves one that is not.
+fn is_untouched(node: &Node, to: &Addressed) -> bool {
+    let key = to.notice.key();
+    node.relayed.contains_key(&format!("{RELAYED_PREFIX}{key}"))
+        && !node.saved.as_ref().is_some_and(|saved| saved.notices.contains_key(&key))
+}
+
+impl Machine for Relay {
+    type Event = Event;
+    type Call = Call;
+    type Watch = Receiving;
+
+    fn observe(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Received(messages) => {
+                self.receive_failures = 0;
+                messages.into_iter().for_each(|message| self.hold(message, now));
             }
-            (Verdict::CompleteHook, _) => {
-                tracing::info!(instance, "completing the hook of an instance that has no working Node");
-                let target = Instance { id: to.instance.clone(), vpc: self.own.vpc.clone(), ..Instance::default() };
-                if (self.drain_without_node)(self.services.clone(), target, to.notice.clone()).await {
-                    reporter.metrics.message("released");
-                } else {
-                    tracing::warn!(instance, cause, "deleting a notice whose hook was not completed");
+            Event::ReceiveFailed => {
+                self.receive_failures = self.receive_failures.saturating_add(1);
+                self.receive_at = now + backoff(self.receive_failures, seconds(5), self.random.f64());
+            }
+            Event::Found(id, finding) => {
+                let Some(delivery) = delivery(&mut self.held, id) else { return };
+                delivery.record(finding, &self.policy, &self.own, &self.index, now);
+                if matches!(delivery.ending, Some(Ending::Relayed(_))) && !delivery.is_own {
+                    self.cut_offs = 0;
                 }
-                return Ok(Some(verdict));
             }
-            (Verdict::Search, _) => self.search(instance, found).await?,
-            (Verdict::AskIfHeld, Some(hook)) => found.held = Some(Box::pin(self.is_held(instance, hook)).await?),
-            (Verdict::AskIfOfCluster, Some(hook)) => {
-                found.of_cluster = Some(Box::pin(self.is_of_cluster(&hook.group)).await?)
+            Event::Failed(id, error) => {
+                let Some(delivery) = delivery(&mut self.held, id) else { return };
+                delivery.record_failure(now, self.random.f64());
+                self.calls.push(Call::Log(Note::Failed(error, delivery.failures)));
             }
-            (Verdict::Wait { heartbeat: true }, Some(hook)) if Time::now() >= *last_beat + HEARTBEAT_INTERVAL => {
-                found.held = Some(Box::pin(aws.heartbeat(hook, instance)).await? == Outcome::Done);
-                *last_beat = Time::now();
+            Event::Searched(nodes) => self.record_search(nodes, now),
+            Event::Deleted(number, is_deleted) => self.record_deletion(number, is_deleted, now),
+            Event::Watching { is_failing } => {
+                self.watch_failing_since = is_failing.then(|| self.watch_failing_since.unwrap_or(now))
             }
-            _ => sleep(JOIN_POLL).await,
+            Event::Probed { is_answered: true } => self.cut_off = None,
+            Event::Probed { is_answered: false } => self.cut_off = Some(Some(now + self.pause())),
+            Event::Uptake(node, to) if is_untouched(&node, &to) => self.calls.push(Call::ReportNoAgent(node.name, to)),
+            Event::Uptake(..) => {}
         }
-        Ok(None)
     }
 
-    /// Notices that arrive together share one listing.
-    async fn search(&self, instance: &str, found: &mut Known) -> Result<()> {
-        let (kubernetes, asked) = (&self.services.kubernetes, Time::now());
-        let mut index = self.index.lock().await;
-        if index.0 < asked {
-            let began = Time::now();
-            let nodes = kubernetes.nodes("", |node| Some((node.instance_id()?.to_owned(), node.name))).await?;
-            *index = (began, nodes.into_iter().collect());
-        }
-        if let Some(name) = index.1.get(instance) {
-            found.node = kubernetes.node(name).await?;
-        }
-        found.searched = Some(asked);
-        Ok(())
-    }
-
-    async fn is_held(&self, instance: &str, hook: &HookName) -> Result<bool> {
-        let Services { aws, policy, .. } = &*self.services;
-        // The state may lag behind the message, so only one that is past its hooks rules it out.
-        let is_there =
-            aws.membership(instance).await?.is_some_and(|member| member.group == hook.group && !member.is_past_hooks());
-        Ok(is_there
-            && aws
-                .termination_hooks(&hook.group)
-                .await?
-                .iter()
-                .any(|listed| listed.name == hook.name && policy.owns(listed)))
-    }
-
-    /// It is if one of its instances has a Node here, or if its tags name the same cluster as our own group's.
-    async fn is_of_cluster(&self, group: &str) -> Result<bool> {
-        let aws = &self.services.aws;
-        let facts = aws.group_facts(group).await?;
-        if self.index.lock().await.1.keys().chain([&self.own.id]).any(|instance| facts.instances.contains(instance)) {
-            return Ok(true);
-        }
-        let Some(own) = aws.membership(&self.own.id).await?.filter(|_| !facts.clusters.is_empty()) else {
-            return Ok(false);
-        };
-        Ok(!aws.group_facts(&own.group).await?.clusters.is_disjoint(&facts.clusters))
-    }
-
-    async fn confirm_uptake(&self, node: &str, to: &Addressed) {
-        sleep(UPTAKE_WAIT).await;
-        let Ok(Some(node)) = self.services.kubernetes.node(node).await else { return };
-        // An agent removes a notice that is stale, and saves one that is not.
-        let key = to.notice.key();
-        let is_posted = node.relayed.contains_key(&format!("{RELAYED_PREFIX}{key}"));
-        if is_posted && !node.saved.as_ref().is_some_and(|saved| saved.notices.contains_key(&key)) {
-            let message = "its lifecycle hook has begun, but no lastcall agent here has taken it up; it is neither drained nor released";
-            let event = Event::new(Reason::NoAgent, message).on(key);
-            self.services.reporter.report(&self.services.kubernetes, &to.instance, Some(&node.name), &event).await;
-        }
+    fn advance(&mut self, clock: &Clock) -> Step<Self> {
+        self.mind_kubernetes(clock);
+        self.deliver(clock);
+        let due = self.uptakes.extract_if(.., |(at, ..)| clock.reached(*at));
+        self.calls.extend(due.map(|(_, node, to)| Call::ReadUptake(node, to)));
+        let is_receiving = self.cut_off.is_none() && self.held.len() < MOST_HELD && clock.reached(self.receive_at);
+        Step { calls: std::mem::take(&mut self.calls), watches: Vec::from_iter(is_receiving.then_some(Receiving)) }
     }
 }

@@ -68,6 +68,7 @@ pub fn node(raw: Raw) -> Node {
             .condition("Ready")
             .filter(|ready| ready.status != "True")
             .and_then(|ready| ready.last_transition_time),
+        has_load_balancer_request: labels.contains_key(names::LOAD_BALANCER_REQUEST),
         cordoned: raw.spec.unschedulable,
         excluded: labels.get(names::EXCLUSION_LABEL).is_some_and(|value| value != "false"),
         included: labels.get(names::EXCLUSION_LABEL).is_some_and(|value| value == "false"),

@@ -11,7 +11,7 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
-use super::raw::{List, Raw};
+use super::raw::{List, Nothing, Raw};
 use super::{CALL_TIMEOUT, Failure, Kubernetes, parse, path};
 use crate::model::time::seconds;
 
@@ -35,6 +35,7 @@ pub(super) struct Position<'a> {
     namespace: &'a str,
     params: WatchParams,
     version: String,
+    only_metadata: bool,
 }
 
 impl Kubernetes {
@@ -58,17 +59,42 @@ impl Kubernetes {
         &self,
         kind: &'a ApiResource,
         namespace: &'a str,
+        params: ListParams,
+        visit: impl FnMut(Raw<S, U>),
+    ) -> Result<Position<'a>, Failure>
+    where
+        Raw<S, U>: DeserializeOwned,
+    {
+        self.visit_pages(kind, namespace, params, false, visit).await
+    }
+
+    /// The API server leaves all else out, of the watch too.
+    pub(super) async fn visit_metadata<'a>(
+        &self,
+        kind: &'a ApiResource,
+        params: ListParams,
+        visit: impl FnMut(Raw<Nothing, Nothing>),
+    ) -> Result<Position<'a>, Failure> {
+        self.visit_pages(kind, "", params, true, visit).await
+    }
+
+    async fn visit_pages<'a, S, U>(
+        &self,
+        kind: &'a ApiResource,
+        namespace: &'a str,
         mut params: ListParams,
+        only_metadata: bool,
         mut visit: impl FnMut(Raw<S, U>),
     ) -> Result<Position<'a>, Failure>
     where
         Raw<S, U>: DeserializeOwned,
     {
+        let path = path(kind, namespace);
         let mut limit = params.limit.map_or(FIRST_PAGE, |first| first as usize);
         loop {
             // With a limit, a request for the API server's cache would go to etcd after all.
             params.limit = params.resource_version.is_none().then_some(limit as u32);
-            let body = self.fetch(path(kind, namespace).list(&params)).await?;
+            let body = self.fetch(if only_metadata { path.list_metadata(&params) } else { path.list(&params) }).await?;
             let (page, bytes): (List<Raw<S, U>>, usize) = (parse(&body)?, body.len());
             drop(body);
             let items = page.items.unwrap_or_default();
@@ -79,7 +105,13 @@ impl Kubernetes {
                 let ListParams { label_selector, field_selector, .. } = params;
                 let params =
                     WatchParams { label_selector, field_selector, timeout: Some(WATCH_SECONDS), ..Default::default() };
-                return Ok(Position { kind, namespace, params, version: page.metadata.resource_version });
+                return Ok(Position {
+                    kind,
+                    namespace,
+                    params,
+                    version: page.metadata.resource_version,
+                    only_metadata,
+                });
             }
         }
     }
@@ -109,7 +141,9 @@ impl Kubernetes {
     where
         Raw<S, U>: Clone + DeserializeOwned,
     {
-        let request = path(position.kind, position.namespace).watch(&position.params, &position.version);
+        let (path, Position { params, version, .. }) = (path(position.kind, position.namespace), &position);
+        let request =
+            if position.only_metadata { path.watch_metadata(params, version) } else { path.watch(params, version) };
         let opening = self.client.request_events::<Raw<S, U>>(request.map_err(kube::Error::BuildRequest)?);
         let mut events = pin!(timeout(CALL_TIMEOUT, opening).await.map_err(|_| Failure::timeout())??);
         while let Some(event) = events.next().await {

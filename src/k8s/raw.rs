@@ -250,7 +250,7 @@ fields! {
         aws_elastic_block_store: Option<Handle>,
     }
     Handle { #[serde(alias = "volumeID")] volume_handle: String, }
-    Lease { holder_identity: Option<String>, renew_time: Option<Time>, }
+    Lease { holder_identity: Option<String>, }
     Nothing {}
 }
 

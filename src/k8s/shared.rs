@@ -1,31 +1,16 @@
-//! The ConfigMaps and Leases that the fleet shares.
+//! The ConfigMaps, Leases and requests that the fleet shares.
 
-use std::collections::BTreeMap;
-
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ListParams;
-use kube::core::ApiResource;
-
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use super::listing::Change;
 use super::raw::{Lease, Nothing, Raw, core, resource};
 use super::{Failure, Kubernetes};
-use crate::model::names::{SHARED, SHARED_FOR_CONSUL};
-use crate::model::time::{Time, seconds};
-
-/// A ConfigMap and a Lease of one name.
-#[derive(Clone, Copy)]
-pub struct Shared {
-    name: &'static str,
-    /// A holder that has not renewed for this long is taken to be dead.
-    pub lease: Duration,
-}
-
-pub const DISCOVERY: Shared = Shared { name: SHARED, lease: seconds(8) };
-pub const CONSUL: Shared = Shared { name: SHARED_FOR_CONSUL, lease: seconds(20) };
+use crate::model::names::LOAD_BALANCER_REQUEST;
+use crate::model::time::Time;
+use crate::model::{LeaseCall, LeaseOutcome, Office};
 
 type Bare = Raw<Nothing, Nothing>;
 
@@ -42,110 +27,138 @@ impl From<Bare> for SharedConfigMap {
     }
 }
 
-fn lease_kind() -> ApiResource {
-    resource("coordination.k8s.io", "v1", "Lease")
-}
-
 impl Kubernetes {
-    /// The same client, whose ConfigMap and Lease are `shared` rather than the discovery's.
-    pub fn sharing(&self, shared: Shared) -> Self {
-        Self { shared, ..self.clone() }
+    /// Reports the Nodes' names, and then each that comes or goes with whether it exists, until the watch fails.
+    pub async fn follow_node_names(
+        &self,
+        listed: impl FnOnce(BTreeSet<String>),
+        changed: impl Fn(String, bool),
+    ) -> Failure {
+        let (kind, mut names) = (core("Node"), BTreeSet::new());
+        let position =
+            match self.visit_metadata(&kind, ListParams::default(), |node| _ = names.insert(node.name())).await {
+                Ok(position) => position,
+                Err(failure) => return failure,
+            };
+        listed(names.clone());
+        let report = |change: Change<Nothing, Nothing>| match change {
+            Change::Set(node) if names.insert(node.name()) => changed(node.name(), true),
+            Change::Deleted(node) if names.remove(&node.name()) => changed(node.name(), false),
+            _ => {}
+        };
+        self.follow(position, report).await
     }
 
-    /// Keeps `names` current until the watch fails: each Node seen, and whether it still exists.
-    pub async fn follow_node_names(&self, names: &watch::Sender<Option<BTreeMap<String, bool>>>) -> Failure {
-        let (kind, mut listed) = (core("Node"), BTreeMap::new());
-        let listing = self.visit(&kind, "", ListParams::default(), |node: Bare| _ = listed.insert(node.name(), true));
-        let position = match listing.await {
+    /// Reports the load balancer request of each Node that has one, and then each change, until the watch fails.
+    pub async fn follow_requests(
+        &self,
+        listed: impl FnOnce(&BTreeMap<String, String>),
+        changed: impl Fn(String, Option<&String>),
+    ) -> Failure {
+        let request = |node: Bare| Some((node.name(), node.metadata.annotations?.remove(LOAD_BALANCER_REQUEST)?));
+        // From the API server's cache, or a selector would make it read every Node from etcd.
+        let selector = format!("{LOAD_BALANCER_REQUEST}={}", self.namespace());
+        let (kind, params) = (core("Node"), ListParams::default().labels(&selector).match_any());
+        let mut requests = BTreeMap::new();
+        let position = match self.visit_metadata(&kind, params, |node| requests.extend(request(node))).await {
             Ok(position) => position,
             Err(failure) => return failure,
         };
-        names.send_replace(Some(listed));
-        let record = |change: Change<Nothing, Nothing>| {
-            let (Change::Set(node) | Change::Deleted(node)) = &change;
-            let exists = matches!(change, Change::Set(_));
-            names.send_modify(|names| names.iter_mut().for_each(|names| _ = names.insert(node.name(), exists)));
+        listed(&requests);
+        let report = |change: Change<Nothing, Nothing>| {
+            let (name, now) = match change {
+                Change::Set(node) => (node.name(), request(node)),
+                Change::Deleted(node) => (node.name(), None),
+            };
+            let before = requests.remove(&name);
+            requests.extend(now);
+            if before.as_ref() != requests.get(&name) {
+                changed(name.clone(), requests.get(&name));
+            }
         };
-        self.follow(position, record).await
+        self.follow(position, report).await
     }
 
-    pub async fn config_map(&self) -> Result<SharedConfigMap, Failure> {
-        Ok(self
-            .get::<Bare>(&core("ConfigMap"), self.namespace(), self.shared.name)
-            .await?
-            .map(SharedConfigMap::from)
-            .unwrap_or_default())
+    /// The label is there for the leader's watch to select by. Each namespace that has agents has its own leader.
+    pub async fn post_request(&self, node: &str, request: Option<String>) -> Result<(), Failure> {
+        let labels = json!({LOAD_BALANCER_REQUEST: request.as_ref().map(|_| self.namespace())});
+        let patch = json!({"metadata": {"labels": labels, "annotations": {LOAD_BALANCER_REQUEST: request}}});
+        match self.patch::<Nothing>(&core("Node"), "", node, &patch).await {
+            Err(Failure { code: 404, .. }) if request.is_none() => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
+    pub async fn config_map(&self, name: &str) -> Result<SharedConfigMap, Failure> {
+        let found = self.get::<Bare>(&core("ConfigMap"), self.namespace(), name).await?;
+        Ok(found.map(SharedConfigMap::from).unwrap_or_default())
     }
 
     /// Sets entries, or removes those that are `null`. With `version`, it fails with 409 if the ConfigMap has changed.
-    pub async fn post(&self, entries: Value, version: Option<u64>) -> Result<(), Failure> {
+    pub async fn post(&self, name: &str, entries: Value, version: Option<u64>) -> Result<(), Failure> {
         let kind = core("ConfigMap");
         let patch =
             json!({"metadata": {"resourceVersion": version.map(|version| version.to_string())}, "data": entries});
         let patch = if version.is_some() { patch } else { json!({"data": entries}) };
         if version != Some(0) {
-            match self.patch::<Nothing>(&kind, self.namespace(), self.shared.name, &patch).await {
+            match self.patch::<Nothing>(&kind, self.namespace(), name, &patch).await {
                 Err(Failure { code: 404, .. }) => {}
                 answer => return answer.map(drop),
             }
         }
         let mut data = entries;
         data.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
-        match self
-            .create::<Nothing>(&kind, self.namespace(), &json!({"metadata": {"name": self.shared.name}, "data": data}))
-            .await
+        match self.create::<Nothing>(&kind, self.namespace(), &json!({"metadata": {"name": name}, "data": data})).await
         {
             Err(Failure { code: 409, .. }) if version.is_none() => {
-                self.patch::<Nothing>(&kind, self.namespace(), self.shared.name, &patch).await.map(drop)
+                self.patch::<Nothing>(&kind, self.namespace(), name, &patch).await.map(drop)
             }
             answer => answer.map(drop),
         }
     }
 
-    /// Keeps `ConfigMap` current until the watch fails.
-    pub async fn follow_config_map(&self, config_map: &watch::Sender<SharedConfigMap>) -> Failure {
-        let kind = core("ConfigMap");
-        let params = ListParams::default().fields(&format!("metadata.name={}", self.shared.name));
-        let show = |change: Change<Nothing, Nothing>| {
-            config_map.send_replace(if let Change::Set(raw) = change {
-                raw.into()
-            } else {
-                SharedConfigMap::default()
-            });
+    /// Reports the ConfigMap's entries, and again at each change, until the watch fails.
+    pub async fn follow_config_map(&self, name: &str, report: impl Fn(&BTreeMap<String, String>)) -> Failure {
+        let (kind, params) = (core("ConfigMap"), ListParams::default().fields(&format!("metadata.name={name}")));
+        let mut entries = BTreeMap::new();
+        let position = match self.visit(&kind, self.namespace(), params, |raw: Bare| entries = raw.data).await {
+            Ok(position) => position,
+            Err(failure) => return failure,
         };
-        match self.visit(&kind, self.namespace(), params, |raw| show(Change::Set(raw))).await {
-            Ok(position) => self.follow(position, show).await,
-            Err(failure) => failure,
+        report(&std::mem::take(&mut entries));
+        let changed = |change: Change<Nothing, Nothing>| match change {
+            Change::Set(raw) => report(&raw.data),
+            Change::Deleted(_) => report(&BTreeMap::new()),
+        };
+        self.follow(position, changed).await
+    }
+
+    pub async fn call_lease(&self, office: Office, call: LeaseCall) -> LeaseOutcome {
+        let (kind, namespace) = (resource("coordination.k8s.io", "v1", "Lease"), self.namespace());
+        let LeaseCall::Write { version, holder } = call else {
+            return match self.get::<Raw<Lease, Nothing>>(&kind, namespace, office.name).await {
+                Ok(None) => LeaseOutcome::Absent,
+                Ok(Some(lease)) => LeaseOutcome::Read {
+                    version: lease.version(),
+                    holder: lease.spec.holder_identity.filter(|holder| !holder.is_empty()),
+                },
+                Err(failure) => LeaseOutcome::Failed(failure.to_string()),
+            };
+        };
+        let renewed = format!("{:.6}", Time::now().timestamp());
+        let lease = json!({
+            "metadata": {"name": office.name, "resourceVersion": version.map(|version| version.to_string())},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": office.duration.as_secs(), "renewTime": renewed},
+        });
+        let written: Result<Bare, Failure> = match version {
+            Some(_) => self.patch(&kind, namespace, office.name, &lease).await,
+            None => self.create(&kind, namespace, &lease).await,
+        };
+        match written {
+            Ok(lease) => LeaseOutcome::Written(lease.version()),
+            Err(Failure { code: 409, .. }) => LeaseOutcome::Conflict,
+            Err(Failure { code: 404, .. }) if version.is_some() => LeaseOutcome::Conflict,
+            Err(failure) => LeaseOutcome::Failed(failure.to_string()),
         }
-    }
-
-    /// Takes the Lease if it is free, and returns its version if it was.
-    pub async fn take_lease(&self, holder: &str) -> Result<Option<u64>, Failure> {
-        let Some(lease) = self.get::<Raw<Lease, Nothing>>(&lease_kind(), self.namespace(), self.shared.name).await?
-        else {
-            let lease =
-                json!({"metadata": {"name": self.shared.name}, "spec": lease_spec(Some(holder), self.shared.lease)});
-            return unless_conflict(self.create(&lease_kind(), self.namespace(), &lease).await);
-        };
-        let is_held = lease.spec.holder_identity.as_deref().is_some_and(|other| !other.is_empty() && other != holder)
-            && lease.spec.renew_time.is_some_and(|renewed| Time::now() < renewed + self.shared.lease);
-        if is_held { Ok(None) } else { self.pass_lease(lease.version(), Some(holder)).await }
-    }
-
-    /// Renews the Lease, or frees it. Returns its new version, or `None` if someone else has taken it.
-    pub async fn pass_lease(&self, version: u64, holder: Option<&str>) -> Result<Option<u64>, Failure> {
-        let patch = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": lease_spec(holder, self.shared.lease)});
-        unless_conflict(self.patch(&lease_kind(), self.namespace(), self.shared.name, &patch).await)
-    }
-}
-
-fn lease_spec(holder: Option<&str>, duration: Duration) -> Value {
-    json!({"holderIdentity": holder, "leaseDurationSeconds": duration.as_secs(), "renewTime": format!("{:.6}", Time::now().timestamp())})
-}
-
-fn unless_conflict(answer: Result<Bare, Failure>) -> Result<Option<u64>, Failure> {
-    match answer {
-        Err(Failure { code: 404 | 409, .. }) => Ok(None),
-        answer => answer.map(|lease| Some(lease.version())),
     }
 }

@@ -26,6 +26,7 @@ pub struct Call {
 pub struct Answer {
     /// When it was asked for: the outcome is no older than this.
     pub asked: Time,
+    pub took: Duration,
     pub outcome: Outcome,
 }
 

@@ -1,11 +1,33 @@
 //! Facts about the instance, its Auto Scaling group and its load balancers.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::time::Time;
+use super::time::{Time, seconds};
+
+/// The SDK gives a stalled refresh of credentials just over 6 s before it goes on with the ones it has.
+pub const AWS_CALL_TIMEOUT: Duration = seconds(7);
+/// How long a message stays hidden after the agent that holds it has died.
+pub const VISIBILITY: Duration = seconds(15);
+
+#[derive(Clone, Debug)]
+pub struct QueueMessage {
+    pub id: String,
+    pub receipt: String,
+    pub body: String,
+    pub sent: Time,
+}
+
+/// What shows whose an Auto Scaling group is.
+#[derive(Clone, Debug, Default)]
+pub struct GroupFacts {
+    pub instances: BTreeSet<String>,
+    /// The Kubernetes clusters that its tags name.
+    pub clusters: BTreeSet<String>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
@@ -81,7 +103,7 @@ impl fmt::Display for TargetGroup {
 }
 
 /// What a listing says of a group.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GroupSummary {
     pub group: TargetGroup,
     pub vpc: Option<String>,
@@ -89,7 +111,8 @@ pub struct GroupSummary {
     pub network: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum TargetType {
     Instances,
     Addresses,
@@ -108,13 +131,21 @@ pub struct Target {
     pub quic: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl Target {
+    pub fn is_instance(&self) -> bool {
+        self.id.starts_with("i-")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TargetHealth {
+    #[serde(flatten)]
     pub target: Target,
     pub health: Health,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Health {
     /// Healthy, or in a group that does not check health.
     Serving,
@@ -124,13 +155,11 @@ pub enum Health {
 }
 
 /// What discovery has found of one instance so far.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Discovered {
     pub targets: Vec<DiscoveredTarget>,
     /// The groups still to be read, once they have been listed.
     pub unread: Option<usize>,
-    /// How many instances share the account's rate limits with this one.
-    pub draining_nodes: u32,
     pub error: Option<String>,
 }
 
@@ -140,12 +169,12 @@ impl Discovered {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct DiscoveredTarget {
     pub group: TargetGroup,
     pub target: Target,
-    /// When the account's rate limit has room to deregister it, or `None` if it is draining already.
-    pub deregister_at: Option<Time>,
+    pub is_draining: bool,
     pub delay: Option<Duration>,
     pub network: bool,
 }

@@ -9,6 +9,8 @@ pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load
 pub const DRAIN_REQUEST: &str = "lastcall/drain";
 pub const SAVED_STATE: &str = "lastcall/state";
 pub const RELAYED_PREFIX: &str = "lastcall/notice-";
+/// Both a label and an annotation.
+pub const LOAD_BALANCER_REQUEST: &str = "lastcall/load-balancer-request";
 pub const CONDITION: &str = "LastcallDrained";
 
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -38,8 +40,9 @@ pub const WAIT: &str = "lastcall/wait";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
-/// The name of both the ConfigMap and the Lease that the fleet shares.
+/// The ConfigMap that the fleet shares.
 pub const SHARED: &str = "lastcall-survey";
+/// Both a ConfigMap and a Lease.
 pub const SHARED_FOR_CONSUL: &str = "lastcall-consul";
 
 /// The name of the gate's Service and Secret, and the value of its pods' name label.

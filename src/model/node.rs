@@ -37,6 +37,7 @@ pub struct Node {
     pub drain_requested: bool,
     /// By annotation name; `None` where the value is unreadable.
     pub relayed: BTreeMap<String, Option<Addressed>>,
+    pub has_load_balancer_request: bool,
     pub saved: Option<Saved>,
     pub condition: Option<Condition>,
     pub volumes: BTreeSet<String>,

@@ -20,6 +20,8 @@ pub enum Observation {
     Changed(Query, String, Option<Object>),
     WatchFailed(Query, String),
     Discovered(Time, Discovered),
+    /// How many nodes share the load balancer calls, with this one.
+    Crowd(u32),
     Answered(Box<Action>, Result<Outcome, String>),
 }
 
@@ -35,8 +37,8 @@ pub struct Picture {
     pub calls: BTreeMap<CallKey, Call>,
     /// What discovery has found since it was asked at that time.
     pub discovery: Option<(Time, Discovered)>,
-    /// Since when that discovery has been complete, or failing.
-    pub discovery_halted: Option<Time>,
+    /// The most nodes that have been seen to drain together with this drain.
+    pub crowd: u32,
     pub consul: ConsulState,
     /// In the order in which it happened.
     pub unrecorded: Vec<Unrecorded>,
@@ -92,12 +94,8 @@ impl Picture {
             Observation::Metadata(topic, notices) => drop(self.metadata.insert(topic, notices)),
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
-            Observation::Discovered(asked, found) => {
-                let earlier =
-                    self.discovery_halted.filter(|_| self.discovery.as_ref().is_some_and(|(of, _)| *of == asked));
-                self.discovery_halted = (found.is_complete() || found.error.is_some()).then(|| earlier.unwrap_or(now));
-                self.discovery = Some((asked, found));
-            }
+            Observation::Discovered(asked, found) => self.discovery = Some((asked, found)),
+            Observation::Crowd(nodes) => self.crowd = self.crowd.max(nodes),
             Observation::Listed(query, objects) => {
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(view) = self.views.get_mut(&query) {
@@ -169,12 +167,7 @@ impl Picture {
             }
             _ => {}
         }
-        call.answer = Some(Answer { asked, outcome });
-    }
-
-    /// How many nodes have begun to drain lately, with this one.
-    pub fn draining_nodes(&self) -> u32 {
-        self.discovery.as_ref().map_or(1, |(_, found)| found.draining_nodes.max(1))
+        call.answer = Some(Answer { asked, took: now.since(asked), outcome });
     }
 
     /// Keeps what could come and go between two plans.
@@ -219,7 +212,7 @@ impl Picture {
         // A pause chosen while idle is too long for a drain.
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
         self.history.clear();
-        self.discovery = None;
+        (self.discovery, self.crowd) = (None, 0);
         self.consul = ConsulState::default();
         self.foreign_eviction = None;
     }

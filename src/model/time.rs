@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Time(Timestamp);
 
 impl Time {
+    pub const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
+
     pub fn now() -> Self {
         Self(Timestamp::now())
     }

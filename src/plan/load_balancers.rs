@@ -1,7 +1,6 @@
 //! The node's way out of its load balancers, and back in.
 
 mod discovery;
-mod pace;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,12 +11,14 @@ use super::planner::{Planner, Reader};
 use super::wait::{Progress, Wait, WaitKind, Waits};
 use super::{notices, targets};
 use crate::model::notice::Source;
-use crate::model::time::{Time, seconds};
+use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, Deregistration, Drain, Node, TargetGroup, TargetState};
-use pace::Pace;
 
 /// How long deregistration waits for Kubernetes to take the exclusion label.
 pub const LABEL_WAIT: Duration = seconds(2);
+const POLL: Duration = millis(750);
+/// With many target groups, one node reads no more than this often in all.
+const POLL_SPACING: Duration = millis(400);
 /// A controller could have registered the node again since a confirmation this old.
 const CONFIRMATION_LIFETIME: Duration = seconds(10);
 
@@ -33,7 +34,7 @@ pub fn leave(
 ) -> Progress<LoadBalancersDone> {
     let discovered = discovery::await_complete(planner, drain);
     let groups = discovery::record_targets(planner, drain);
-    let pace = Pace::of(planner, groups.len());
+    let poll = POLL.max(POLL_SPACING * groups.len() as u32);
 
     let (mut known, mut due) = (std::mem::take(&mut planner.saved.deregistrations), BTreeSet::new());
     let each = known.iter_mut().filter(|target| target.pod.is_none()).map(|target| match target.stage {
@@ -43,7 +44,7 @@ pub fn leave(
             }
             Err(targets::leaving(planner.inputs, &target.group, &*target))
         }
-        _ => await_drained(&mut planner.reader, target, drain, &pace),
+        _ => await_drained(&mut planner.reader, target, drain, poll),
     });
     let left = Waits::until_none([cleared, discovered].into_iter().chain(each).filter_map(Result::err));
     planner.saved.deregistrations = known;
@@ -53,7 +54,7 @@ pub fn leave(
 
     drain.load_balancers_left = left.is_ok().then(|| drain.load_balancers_left.unwrap_or(planner.inputs.now));
     left?;
-    confirm_again(&mut planner.reader, &groups, drain, pace.spread).map(LoadBalancersDone)
+    confirm_again(&mut planner.reader, &groups, drain).map(LoadBalancersDone)
 }
 
 /// Claims a registered target as ours once it is known to be registered, and returns whether to deregister it now.
@@ -80,11 +81,10 @@ fn prepare_deregistration(
     let has_waited = leaving >= drain.started + LABEL_WAIT && node.own().is_none();
     let may_skip_record = is_from_aws && (has_waited || inputs.reached(target.since.max(leaving) + LABEL_WAIT));
     target.ours |= is_current;
-    let slot = discovery::deregister_at(inputs, target);
-    is_current && (is_recorded || may_skip_record) && slot.is_none_or(|slot| inputs.reached(slot))
+    is_current && (is_recorded || may_skip_record)
 }
 
-fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain, pace: &Pace) -> Result<(), Wait> {
+fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain, poll: Duration) -> Result<(), Wait> {
     let (inputs, waiting) = (reader.inputs, |why: String| Err(Wait::new(WaitKind::LoadBalancer, why)));
     if target.stage == TargetState::Gone {
         let until = target.since + target.nlb_hold(inputs.policy).unwrap_or_default();
@@ -99,18 +99,14 @@ fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain
     let is_timed = target.stage == TargetState::Draining
         && !target.group.is_classic()
         && (ends.is_some() || drain.discovered.is_none());
-    if pace.may_read {
-        // Our own deregistrations are spaced out, but Auto Scaling makes those of many nodes at once.
-        let spread = if target.stage == TargetState::FoundDraining { pace.spread } else { Duration::ZERO };
-        let is_overdue = ends.is_some_and(|ends| reader.read(read.clone(), ends + spread, &target.group).is_ok());
-        if is_overdue || !is_timed && inputs.reached(target.since + pace.poll + spread) {
-            reader.poll(pace.poll, read.clone());
-        }
-        if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > target.since) {
-            // The hook begins when the attached load balancers have drained. Where a poll showed it, `began` is backdated.
-            let learned = inputs.answer(&Action::ReadMembership).map_or(began, |answer| answer.asked.max(began));
-            let _ = reader.read(read.clone(), learned + spread, &target.group);
-        }
+    let is_overdue = ends.is_some_and(|ends| reader.read(read.clone(), ends, &target.group).is_ok());
+    if is_overdue || !is_timed && inputs.reached(target.since + poll) {
+        reader.poll(poll, read.clone());
+    }
+    if let Some(began) = drain.hook_began.filter(|began| !is_timed && *began > target.since) {
+        // The hook begins when the attached load balancers have drained. Where a poll showed it, `began` is backdated.
+        let learned = inputs.answer(&Action::ReadMembership).map_or(began, |answer| answer.asked.max(began));
+        let _ = reader.read(read.clone(), learned, &target.group);
     }
     match (inputs.error(&read.key()), ends) {
         (error @ Some(_), _) => Err(Unknown::new(&target.group, error).into()),
@@ -120,12 +116,7 @@ fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain
 }
 
 /// Before a hook is completed, reads again the target groups that were last seen long before.
-fn confirm_again(
-    reader: &mut Reader<'_>,
-    groups: &BTreeSet<TargetGroup>,
-    drain: &Drain,
-    spread: Duration,
-) -> Progress<()> {
+fn confirm_again(reader: &mut Reader<'_>, groups: &BTreeSet<TargetGroup>, drain: &Drain) -> Progress<()> {
     let moments = [drain.load_balancers_left, drain.pods_gone, drain.hook_heard];
     let Some(end) = moments.into_iter().try_fold(Time::default(), |end, moment| Some(end.max(moment?))) else {
         return Ok(());
@@ -133,7 +124,7 @@ fn confirm_again(
     Waits::until_none(groups.iter().filter_map(|group| {
         let read = Action::ReadTargets(group.clone());
         let is_old = reader.inputs.answer(&read).is_none_or(|answer| answer.asked + CONFIRMATION_LIFETIME < end);
-        is_old.then(|| reader.read(read, end + spread, group).err().map(Wait::from)).flatten()
+        is_old.then(|| reader.read(read, end, group).err().map(Wait::from)).flatten()
     }))
 }
 

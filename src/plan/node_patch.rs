@@ -51,6 +51,10 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
     if let Some(set) = label {
         change.labels.insert(names::EXCLUSION_LABEL.into(), (set || stored.was_included).then(|| set.to_string()));
     }
+    if policy.in_place_of_agent && node.has_load_balancer_request {
+        change.labels.insert(names::LOAD_BALANCER_REQUEST.into(), None);
+        change.annotations.insert(names::LOAD_BALANCER_REQUEST.into(), None);
+    }
     if node.agent.as_ref() != Some(&saved.instance) {
         change.labels.insert(names::INSTANCE_LABEL.into(), Some(saved.instance.clone()));
     }

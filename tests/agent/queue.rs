@@ -80,22 +80,19 @@ async fn notices_relayed_to_one_node_at_once_all_reach_it_though_its_agent_is_do
 }
 
 #[tokio::test]
-async fn a_message_stays_hidden_while_it_cannot_be_passed_on_and_outlives_its_receiver() {
+async fn a_receiver_that_loses_kubernetes_hands_its_message_back_and_receives_no_more_until_that_is_over() {
     let (world, machines) = queue_only(2).await;
     let _owner = world.agent(&machines[0], &[]).await;
     world.waits_for(&machines[0], "Watching").await;
-    let mut first = receiver(&world, &machines[1]).await;
+    let receiver = receiver(&world, &machines[1]).await;
     world.set_api_reachable(false);
     send(&world, spot_warning(&machines[0]));
-    until("it has been hidden for longer than one visibility timeout", async || {
-        world.aws.calls("ChangeMessageVisibility").iter().filter(|call| call.error.is_none()).count() >= 4
-    })
-    .await;
-    assert_eq!(world.aws.account().queue.messages[0].receives, 1);
+    receiver.says("leaving the queue to the other agents").await;
+    until("the message is back", async || world.aws.account().queue.has_visible()).await;
+    sleep(seconds(3)).await;
+    assert!(world.aws.account().queue.has_visible());
 
-    first.stop("KILL").await;
     world.set_api_reachable(true);
-    let _second = receiver(&world, &machines[1]).await;
     world.drained(&machines[0]).await;
     queue_is_empty(&world).await;
     assert!(world.aws.account().queue.dead_letters.is_empty());

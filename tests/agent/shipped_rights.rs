@@ -54,7 +54,10 @@ fn the_roles_hold_exactly_the_rights_that_check_asks_for() {
         }
     }
     let used = RIGHTS.iter().flat_map(|right| {
-        right.verbs.iter().map(move |verb| format!("{verb} {}/{} {}", right.group, right.resource, right.shared))
+        right
+            .verbs
+            .iter()
+            .map(move |verb| format!("{verb} {}/{} {}", right.group, right.resource, !right.shared.is_empty()))
     });
     assert_eq!(granted, used.collect());
 }

@@ -27,7 +27,8 @@ use lastcall::model::{Action, Object, Picture, PodChange, Saved};
 use lastcall::plan::{Plan, WaitKind, plan};
 
 use promises::{Breach, Promise};
-use run::{Planner, run, yield_to_scenarios};
+pub use run::yield_to_scenarios;
+use run::{Planner, run};
 use scenario::Scenario;
 
 fn number(variable: &str) -> Option<u64> {

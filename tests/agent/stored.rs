@@ -1,6 +1,6 @@
 //! What version 1 stores on a Node opens whole, and a drain goes on from it.
 
-use lastcall::fleet::discovery::state::{DiscoveryState, Request};
+use lastcall::fleet::load_balancers::protocol::Board;
 use lastcall::model::{Detachment, Saved};
 
 use crate::support::*;
@@ -45,18 +45,41 @@ fn every_field_of_version_1_keeps_its_spelling() {
     (stored["wasIncluded"], stored["inConsul"]) = (json!(true), json!(true));
     (stored["departures"][0]["pod"], stored["departures"][0]["network"]) = (json!("1"), json!(true));
     assert_eq!(json!(serde_json::from_value::<Saved>(stored.clone()).unwrap()), stored);
+}
 
-    let scope = json!({"vpc": "vpc-1", "named": ["web"]});
-    let request =
-        json!({"posted": at, "scope": scope, "addresses": ["10.0.0.1"], "attached": ["a"], "first_survey": true});
-    assert_eq!(json!(serde_json::from_value::<Request>(request.clone()).unwrap()), request);
-    let row = json!({"g": "web/1", "r": 2, "k": true, "n": true, "d": 30, "e": 3, "m": [["i-0a", {"id": "i-0a"}, at]]});
-    let discovery = json!({
+#[tokio::test]
+async fn what_version_1_knew_of_the_load_balancers_moves_to_the_board() {
+    let (world, node) = one_node().await;
+    let (web, at) = (Balancer::application("web", 1).with(&node.id, 80), "2031-03-04T10:00:00Z");
+    let (arn, scope) = (web.arn(), json!({"vpc": sandbox::aws::VPC, "named": []}));
+    let (prefix, name) = arn.split_at(arn.find('/').unwrap() + 1);
+    let row = json!({"g": name, "r": 2, "k": true, "n": true, "d": 30, "e": 3, "m": [["i-0a", {"id": "i-0a"}, at]]});
+    let survey = json!({
         "version": 1, "scope": scope, "surveyor": "i-0a", "published": at, "whole": true, "count": 3, "listed": [1, 1],
-        "prefix": "arn:/", "rows": [row], "clients": {"i-0a": {"posted": at, "joined": 0}}, "joinedLately": [at],
+        "prefix": prefix, "rows": [row], "clients": {"i-0a": {"posted": at, "joined": 0}}, "joinedLately": [at],
         "readsBooked": at, "turnsBooked": at, "error": "denied",
     });
-    assert_eq!(json!(serde_json::from_value::<DiscoveryState>(discovery.clone()).unwrap()), discovery);
+    let rows = json!([{"g": name, "r": 2, "k": true, "n": true, "d": 30}]);
+    assert_eq!(
+        json!(Board::read(&[("survey".to_owned(), survey.to_string())].into()).candidates),
+        json!({"scope": scope, "whole": true, "count": 3, "listed": [1, 1], "prefix": prefix, "rows": rows})
+    );
+
+    world.add(web);
+    let data = json!({"survey": survey.to_string()});
+    world
+        .create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lastcall-survey"}, "data": data}))
+        .await;
+    let agent = world.agent(&node, &[]).await;
+    agent.says("start-up is over").await;
+    assert!(agent.lines("making the fleet's").is_empty());
+    world.scale_in(&node);
+    world.completed(&node).await;
+    until("the entry has moved", async || {
+        let data = &world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await["data"];
+        data["survey"].is_null() && data["load-balancers"].as_str().is_some_and(|board| board.contains(name))
+    })
+    .await;
 }
 
 #[tokio::test]

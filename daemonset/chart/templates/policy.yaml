@@ -78,8 +78,10 @@ spec:
         variables.spec.all(key, key == 'unschedulable') &&
         variables.fields.all(key, key in ['labels', 'annotations']) &&
         variables.labels.all(key,
-        key in ['lastcall/instance-id', 'node.kubernetes.io/exclude-from-external-load-balancers']) &&
-        variables.annotations.all(key, key == 'lastcall/state' || key.startsWith('lastcall/notice-') ||
+        key in ['lastcall/instance-id', 'lastcall/load-balancer-request',
+        'node.kubernetes.io/exclude-from-external-load-balancers']) &&
+        variables.annotations.all(key, key in ['lastcall/state', 'lastcall/load-balancer-request'] ||
+        key.startsWith('lastcall/notice-') ||
         key == 'lastcall/drain' && !(key in variables.annotationsAfter))
     - reason: Forbidden
       message: of a Node's status, an agent may change only its own Node's LastcallDrained condition
@@ -127,7 +129,9 @@ spec:
         !owner.?controller.orValue(false) && !owner.?blockOwnerDeletion.orValue(false))
     - reason: Forbidden
       message: an agent may create only the ConfigMaps and Leases that agents share
-      expression: "!(variables.resource in ['configmaps', 'leases']) || object.metadata.name in ['lastcall-survey'{{ if .Values.consul.address }}, 'lastcall-consul'{{ end }}]"
+      expression: >-
+        !(variables.resource in ['configmaps', 'leases']) ||
+        object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks'{{ if .Values.consul.address }}, 'lastcall-consul'{{ end }}]
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source
       expression: variables.resource != 'events' || dyn(object).?source.?component.orValue('') == 'lastcall'

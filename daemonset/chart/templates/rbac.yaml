@@ -92,7 +92,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lastcall-survey{{ if .Values.consul.address }}, lastcall-consul{{ end }}]
+    resourceNames: [lastcall-load-balancers, lastcall-checks{{ if .Values.consul.address }}, lastcall-consul{{ end }}]
     verbs: [get, patch]
   # RBAC cannot limit a create to one name; the admission policy does.
   - apiGroups: [""]

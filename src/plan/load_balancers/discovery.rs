@@ -11,8 +11,6 @@ use crate::plan::planner::{DiscoveryRequest, Planner};
 use crate::plan::wait::{Wait, WaitKind};
 use crate::plan::{auto_scaling, targets};
 
-/// How long discovery waits to learn which target groups to read first.
-const ATTACHED_WAIT: Duration = seconds(1);
 /// A drain that began longer ago than this looks again when a hook comes.
 const DISCOVERY_LIFETIME: Duration = seconds(600);
 
@@ -26,10 +24,8 @@ pub fn await_complete(planner: &mut Planner<'_>, drain: &mut Drain) -> Result<()
     if drain.discovered == Some(asked) {
         return Ok(());
     }
-    let attached = auto_scaling::attached(&mut planner.reader, drain.started);
-    if !attached.as_ref().is_err_and(Unknown::is_pending) || inputs.reached(drain.started + ATTACHED_WAIT) {
-        planner.discovery = Some(DiscoveryRequest { asked, attached: attached.unwrap_or_default().to_vec() });
-    }
+    let attached = auto_scaling::attached(&mut planner.reader, drain.started).unwrap_or_default().to_vec();
+    planner.discovery = Some(DiscoveryRequest { asked, attached });
     Err(match so_far {
         Some(Discovered { error: None, unread: Some(unread), .. }) => {
             let unread = counted(*unread, "more load balancer");
@@ -63,7 +59,7 @@ fn record_discovered(inputs: Inputs<'_>, known: &mut Vec<Deregistration>, drain:
                 ours: false,
                 network: found.network,
                 delay_seconds,
-                stage: if found.deregister_at.is_some() { TargetState::Registered } else { TargetState::FoundDraining },
+                stage: if found.is_draining { TargetState::FoundDraining } else { TargetState::Registered },
                 since: inputs.now,
             }),
         }
@@ -79,10 +75,4 @@ fn record_new_ports(inputs: Inputs<'_>, known: &mut Vec<Deregistration>, group: 
             known.push(Deregistration { target, ours: false, stage, since: Time::default(), ..first.clone() });
         }
     }
-}
-
-/// The moment that the leader has booked for this deregistration, under the account's rate limit.
-pub fn deregister_at(inputs: Inputs<'_>, target: &Deregistration) -> Option<Time> {
-    let found = inputs.picture.discovery.iter().flat_map(|(_, discovered)| &discovered.targets);
-    found.filter(|found| target.is(&found.group, &found.target)).find_map(|found| found.deregister_at)
 }

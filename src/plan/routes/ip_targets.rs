@@ -19,7 +19,7 @@ use crate::plan::wait::{Progress, Wait, WaitKind, Waits};
 const POLL: Duration = seconds(1);
 /// With many target groups, one node reads no more than this often in all.
 const READ_SPACING: Duration = millis(400);
-/// A reading older than this does not show that a target is still out.
+/// A reading that came longer ago than this does not show that a target is still out.
 const READING_LIFETIME: Duration = seconds(2);
 
 pub struct IpTargets;
@@ -124,6 +124,11 @@ fn poll(reader: &mut Reader<'_>, group: &TargetGroup) {
     reader.poll(POLL.max(READ_SPACING * polled), read(group));
 }
 
+/// In a crowd an answer can take longer than it lasts, so its age counts from when it came.
+fn fresh_from(inputs: Inputs<'_>, group: &TargetGroup) -> Time {
+    inputs.now - READING_LIFETIME - inputs.answer(&read(group)).map_or(Duration::ZERO, |answer| answer.took)
+}
+
 fn rejoined(inputs: Inputs<'_>, pod: &Pod) -> Time {
     inputs.history(pod).map(|history| history.rejoined).unwrap_or_default()
 }
@@ -150,7 +155,7 @@ fn await_quiet_in(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
         // The call under way may be one that puts this very pod back.
         Err(targets::leaving(inputs, group, group))
     } else {
-        Ok(planner.reader.read(read(group), quiet.max(inputs.now - READING_LIFETIME), group).map(drop)?)
+        Ok(planner.reader.read(read(group), quiet.max(fresh_from(inputs, group)), group).map(drop)?)
     }
 }
 
@@ -164,7 +169,7 @@ fn record_targets(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
         let marked = pod.mark.and(inputs.call(&CallKey::change_pod(&pod.id))).map(|call| call.started);
         let since = marked
             .unwrap_or_default()
-            .max(inputs.now - READING_LIFETIME)
+            .max(fresh_from(inputs, group))
             .max(rejoined(inputs, pod))
             .max(registered_by(pod, inputs.now));
         let listed = targets::listed(planner.reader.read(read(group), since, group)?);

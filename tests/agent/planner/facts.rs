@@ -7,6 +7,7 @@ use std::sync::Arc;
 use lastcall::agent::bookkeeping::Bookkeeping;
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
+use lastcall::fleet::load_balancers::Order;
 pub use lastcall::model::notice::{Cause, HookName, Notice, Source};
 pub use lastcall::model::time::{Time, seconds};
 pub use lastcall::model::*;
@@ -303,9 +304,14 @@ impl Facts {
             );
             reports.iter().for_each(|action| books.picture.begin(action, now));
             let watched = work.watches_to_start.into_iter().flatten().filter_map(|query| self.watch(query));
+            let ordered = work
+                .orders
+                .into_iter()
+                .filter_map(|order| if let Order::Call(call, _) = order { Some(*call) } else { None });
             let read = work
                 .calls
                 .into_iter()
+                .chain(ordered)
                 .chain(reports)
                 .map(|read| Observation::Answered(Box::new(read.clone()), self.read(&read)));
             let discovered =
@@ -390,7 +396,7 @@ impl Facts {
         let found = listed.filter(|(_, listed)| listed.target.id == INSTANCE).map(|(group, listed)| DiscoveredTarget {
             group: group.clone(),
             target: listed.target.clone(),
-            deregister_at: (listed.health != Health::Draining).then_some(at(0)),
+            is_draining: listed.health == Health::Draining,
             delay: Some(seconds(20)),
             network: group.name() == "network",
         });

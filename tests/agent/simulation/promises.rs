@@ -13,7 +13,7 @@ use super::scenario::{AppKind, Exposure, Fault, Readiness, Service, Warning};
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
 /// How long a crowd may spread its confirmations over, twice.
-const CROWD_LAG: u64 = 25_000;
+const CROWD_LAG: u64 = 9000;
 /// How long an application load balancer may still send to a deregistered pod.
 const BALANCER_LAG: u64 = 15_000;
 const ENDPOINT_HOLD: u64 = 3000;
@@ -174,16 +174,6 @@ impl Judge {
                 GoodNeighbour,
                 "deregistered {targets:?}"
             ),
-            Action::ReadTargets(group)
-                if app_of(group).is_none() && world.scenario.crowded && world.scenario.faults.is_empty() =>
-            {
-                let is_confirming = out_of_balancers(world, node).is_some() && world.instances[node].surveys == 1;
-                require!(
-                    !is_confirming || now >= world.instances[node].discovered,
-                    GoodNeighbour,
-                    "node {node} confirmed at {now}, beside a crowd's survey"
-                );
-            }
             Action::ChangePod(id, change) => {
                 let Some(pod) = world.cluster.pods.iter().find(|pod| pod.facts.id == *id && pod.facts.is_running())
                 else {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use lastcall::agent::bookkeeping::{Bookkeeping, DiscoveryChange};
+use lastcall::agent::bookkeeping::Bookkeeping;
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
+use lastcall::fleet::load_balancers::Order;
 use lastcall::gate::verdict::SilentAgents;
 use lastcall::model::Policy;
 use lastcall::model::notice::metadata::Topic;
@@ -58,7 +59,6 @@ pub struct Ec2 {
     pub completed: Option<u64>,
     pub reclaimed: Option<u64>,
     pub discovered: u64,
-    pub surveys: u32,
     /// When it was deregistered, by load balancer and port.
     pub deregistered: BTreeMap<(usize, i32), u64>,
 }
@@ -270,11 +270,13 @@ impl<'s> World<'s> {
         let (run, new_wake) = (agent.run, wake.filter(|_| wake != agent.wake));
         agent.wake = wake;
 
-        let discovery = match work.discovery {
-            Some(DiscoveryChange::Start(request)) => Some(Happening::Discovery(run, request.asked)),
-            Some(DiscoveryChange::Stop) | None => None,
-        };
-        let events = work.calls.into_iter().map(|action| Happening::Call(run, Box::new(action))).chain(discovery);
+        // The fleet has a simulation of its own, in `crowd`. Here its calls go straight to AWS.
+        let ordered = work.orders.into_iter().filter_map(|order| match order {
+            Order::Discover(Some(request)) => Some(Happening::Discovery(run, request.asked)),
+            Order::Call(action, _) => Some(Happening::Call(run, action)),
+            _ => None,
+        });
+        let events = work.calls.into_iter().map(|action| Happening::Call(run, Box::new(action))).chain(ordered);
         for event in events {
             let at = self.soon();
             self.at(at, node, event);
@@ -321,7 +323,7 @@ impl<'s> World<'s> {
             own.map(move |TargetHealth { target, health }| DiscoveredTarget {
                 group: group.clone(),
                 target,
-                deregister_at: (health != Health::Draining).then(|| time(0)),
+                is_draining: health == Health::Draining,
                 delay,
                 network: false,
             })
@@ -329,14 +331,13 @@ impl<'s> World<'s> {
         let findings = Discovered {
             targets: self.scenario.balancers.iter().enumerate().flat_map(found).collect(),
             unread: Some(0),
-            draining_nodes: if self.scenario.crowded { 40 } else { 1 },
             error: None,
         };
         // The known groups come first, and the rest of the pass may outlast their delays.
         let known = self.now + self.random.u64(50..1500);
         self.deliver(known, node, Observation::Discovered(asked, Discovered { unread: Some(1), ..findings.clone() }));
         self.instances[node].discovered = known + self.random.u64(0..2) * self.random.u64(0..20_000);
-        self.instances[node].surveys += 1;
+        self.deliver(known, node, Observation::Crowd(if self.scenario.crowded { 40 } else { 1 }));
         self.deliver(self.instances[node].discovered, node, Observation::Discovered(asked, findings));
     }
 

@@ -46,6 +46,10 @@ pub struct Account {
     pub calls: Vec<Call>,
     /// IAM actions that are denied. `*` at the end matches any rest.
     pub denied: Vec<String>,
+    /// Access key ids, each with the start of the IAM actions that it is denied.
+    pub denied_to: Vec<(String, String)>,
+    /// The signature of the call that is being served.
+    caller: String,
     /// Access key ids that no longer work.
     pub revoked_keys: Vec<String>,
     /// The token buckets of the two Elastic Load Balancing APIs.
@@ -125,11 +129,13 @@ impl Account {
             .denied
             .iter()
             .any(|denied| denied.strip_suffix('*').map_or(*denied == action, |start| action.starts_with(start)));
-        let result = if is_denied {
-            Err(("AccessDenied", format!("User is not authorized to perform: {action}")))
-        } else {
-            handle(self)
-        };
+        let is_caller = |key: &String| self.caller.contains(&format!("Credential={key}/"));
+        let result =
+            if is_denied || self.denied_to.iter().any(|(key, start)| is_caller(key) && action.starts_with(start)) {
+                Err(("AccessDenied", format!("User is not authorized to perform: {action}")))
+            } else {
+                handle(self)
+            };
         self.calls.push(Call { at: Instant::now(), action, about, error: result.as_ref().err().map(|fault| fault.0) });
         result
     }
@@ -145,7 +151,11 @@ async fn serve(State(aws): State<Aws>, headers: HeaderMap, body: String) -> Resp
     }
     match headers.get("x-amz-target").and_then(|target| target.to_str().ok()?.strip_prefix("AmazonSQS.")) {
         Some(action) => queue::serve(&aws, action, &body).await,
-        None => query::serve(&mut aws.account(), &body),
+        None => {
+            let mut account = aws.account();
+            account.caller = signature.to_owned();
+            query::serve(&mut account, &body)
+        }
     }
 }
 

@@ -23,12 +23,25 @@ pub struct Shape {
     pub surveyed: bool,
     /// The groups in use are the Auto Scaling group's own, and drain for a minute before its hooks begin.
     pub attached: bool,
+    /// The deregistration delay of the other groups, in seconds.
+    pub delay: u64,
 }
 
 impl Shape {
     /// The fleet of the design's table.
-    pub const TWENTY: Self =
-        Self { nodes: 20, leaving: 20, candidates: 200, others: 100, used: 30, surveyed: false, attached: false };
+    pub const TWENTY: Self = Self {
+        nodes: 20,
+        leaving: 20,
+        candidates: 200,
+        others: 100,
+        used: 30,
+        surveyed: false,
+        attached: false,
+        delay: 5,
+    };
+    /// A crowd in an account of three groups.
+    pub const FIFTY: Self =
+        Self { nodes: 50, leaving: 50, candidates: 3, others: 0, used: 3, surveyed: true, attached: false, delay: 20 };
 }
 
 pub struct Departure {
@@ -44,7 +57,7 @@ pub struct Departure {
 pub fn make_groups(world: &World, machines: &[Machine], shape: Shape) {
     let mut account = world.aws.account();
     for index in 0..shape.candidates {
-        account.add_balancer(Balancer::application(&format!("candidate-{index:04}"), 5));
+        account.add_balancer(Balancer::application(&format!("candidate-{index:04}"), shape.delay));
     }
     for index in 0..shape.others {
         let other = Balancer::application(&format!("other-{index:04}"), 300);
@@ -79,7 +92,7 @@ pub async fn surveyed(world: &World) {
     };
     let groups = world.aws.account().balancers.len();
     for _ in 0..groups * 2 + 600 {
-        if sheet().await["data"]["survey"].as_str().is_some_and(|text| text.contains("\"whole\":true")) {
+        if sheet().await["data"]["load-balancers"].as_str().is_some_and(|text| text.contains("\"whole\":true")) {
             return;
         }
         tokio::time::sleep(millis(250)).await;

@@ -31,7 +31,8 @@ pub struct World {
     pub plane: Arc<ControlPlane>,
     /// The service account that agents run as: the chart's, unless a scenario makes another.
     pub account: (String, String),
-    binary: PathBuf,
+    /// Of the agents and commands that are started from now on.
+    pub binary: PathBuf,
     client: Client,
     records: Arc<Mutex<Records>>,
     api: Proxy,

@@ -1,5 +1,6 @@
 //! Target groups and classic load balancers, under the account's rate limits.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -114,9 +115,10 @@ impl Balancer {
 
     /// The targets that the API shows, with their states.
     pub fn current(&self) -> impl Iterator<Item = (&Target, &'static str)> {
-        self.targets.iter().enumerate().filter_map(|(index, target)| {
-            let is_superseded =
-                self.targets[index + 1..].iter().any(|later| later.id == target.id && later.port == target.port);
+        let latest: HashMap<(&str, u16), usize> =
+            self.targets.iter().enumerate().map(|(index, target)| ((target.id.as_str(), target.port), index)).collect();
+        self.targets.iter().enumerate().filter_map(move |(index, target)| {
+            let is_superseded = latest[&(target.id.as_str(), target.port)] != index;
             let state = match target.deregistered {
                 Some(at) if is_superseded || at.elapsed() >= self.delay => return None,
                 Some(_) => "draining",

@@ -78,7 +78,7 @@ impl Queue {
         });
     }
 
-    pub(super) fn has_visible(&self) -> bool {
+    pub fn has_visible(&self) -> bool {
         let now = Instant::now();
         self.messages.iter().any(|message| message.visible <= now)
     }

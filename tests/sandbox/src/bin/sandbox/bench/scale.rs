@@ -2,12 +2,15 @@
 
 use std::time::Instant;
 
+use futures::{StreamExt, stream};
+use sandbox::aws::{Balancer, VPC};
 use sandbox::fleet::{self, Shape};
-use sandbox::{App, seconds, tools};
-use serde_json::json;
+use sandbox::{App, Machine, eventually, seconds, tools, until};
+use serde_json::{Value, json};
 
 use super::{Bench, Figures};
 
+const REQUEST: &str = "lastcall/load-balancer-request";
 pub const SURVEYED: Shape = Shape { surveyed: true, ..Shape::TWENTY };
 
 pub async fn idle(bench: &Bench<'_>) -> Figures {
@@ -43,6 +46,59 @@ pub async fn fleet(bench: &Bench<'_>, shape: Shape) -> Figures {
     ]
 }
 
+/// One real agent leads while 1,250 of 5,000 instances leave. The benchmark writes the other Nodes' requests itself.
+pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
+    let world = bench.world().await;
+    let (leader, crowd) = (world.machine("leader").await, world.machines(1249).await);
+    let staying = (0..3750).map(|index| world.launch(&format!("staying-{index}")));
+    let all: Vec<Machine> = crowd.iter().cloned().chain([leader.clone()]).chain(staying).collect();
+    fleet::make_groups(&world, &all, Shape { delay: 300, ..Shape::FIFTY });
+    let groups: Vec<String> = world.aws.account().balancers.values().map(Balancer::arn).collect();
+    let agent = world.agent(&leader, &[]).await;
+    agent.says("start-up is over").await;
+
+    let board = async || {
+        let shared = world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await;
+        serde_json::from_str::<Value>(shared["data"]["load-balancers"].as_str().unwrap()).unwrap()
+    };
+    let ask = async |questions: &dyn Fn(usize, &Machine) -> Value, number: &Value| {
+        let post = async |(index, machine): (usize, &Machine)| {
+            let request = json!({"board": number, "questions": questions(index * 4, machine)}).to_string();
+            let metadata = json!({"labels": {REQUEST: world.name}, "annotations": {REQUEST: request}});
+            world.patch_node(machine, json!({"metadata": metadata})).await;
+        };
+        stream::iter(crowd.iter().enumerate()).for_each_concurrent(20, post).await;
+    };
+    let began = Instant::now();
+    world.aws.account().scale_in(&leader.id);
+    let scope = json!({"vpc": VPC, "named": []});
+    ask(&|id, machine| json!([[id, {"discover": {"scope": scope, "instance": machine.id}}]]), &json!(0)).await;
+    let number = eventually("every search is answered", async || {
+        let board = board().await;
+        let found = board["replies"].as_array()?.iter().filter(|reply| reply[0]["found"]["soFar"]["unread"] == 0);
+        (found.map(|reply| reply[1].as_array().unwrap().len()).sum::<usize>() >= crowd.len())
+            .then(|| board["number"].clone())
+    })
+    .await;
+    let deregistrations = |id: usize, machine: &Machine| {
+        let each = |(group, id)| json!([id, {"deregister": [group, [{"id": machine.id, "port": 30080}]]}]);
+        groups.iter().zip(id + 1..).map(each).collect()
+    };
+    ask(&deregistrations, &number).await;
+    until("all are deregistered", async || {
+        let account = world.aws.account();
+        let targets = account.balancers.values().flat_map(|group| &group.targets);
+        targets.filter(|target| target.deregistered.is_some()).count() == 3 * 1250
+    })
+    .await;
+    let calls = world.aws.calls("elasticloadbalancing").iter().filter(|call| call.at >= began).count();
+    vec![
+        ("all deregistered, s", began.elapsed().as_secs_f64()),
+        ("ELB calls", calls as f64),
+        ("peak memory, MiB", agent.memory("VmHWM")),
+    ]
+}
+
 /// The first survey of 3,000 groups, of which 500 are candidates, and then one node's drain.
 pub async fn quota_of_groups(bench: &Bench<'_>) -> Figures {
     let world = bench.world().await;
@@ -53,7 +109,7 @@ pub async fn quota_of_groups(bench: &Bench<'_>) -> Figures {
     vec![
         ("deregistered, s", departure.deregistered.as_secs_f64()),
         ("hook completed, s", departure.completed.as_secs_f64()),
-        ("ConfigMap, KiB", shared["data"]["survey"].as_str().unwrap().len() as f64 / 1024.0),
+        ("ConfigMap, KiB", shared["data"]["load-balancers"].as_str().unwrap().len() as f64 / 1024.0),
         ("peak memory, MiB", departure.agents[0].memory("VmHWM")),
     ]
 }

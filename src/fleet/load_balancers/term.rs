@@ -1,0 +1,219 @@
+//! One leader's time with the Lease: the other nodes' requests, and the boards that answer them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::protocol::{Board, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
+use super::worker::Worker;
+use crate::fleet::Clock;
+use crate::model::time::{Time, millis, seconds};
+
+/// A crowd's first calls wait this long at most to learn of everyone.
+const LISTING_WAIT: Duration = millis(500);
+const SHORTEST_PAUSE: Duration = millis(100);
+/// While a question is open, so that its node sees progress.
+const HEARTBEAT: Duration = seconds(3);
+const RETRY: Duration = seconds(1);
+/// Each board goes to every node of the crowd, so boards are spaced to keep the API servers' traffic to this.
+const BYTES_A_SECOND: u64 = 50_000_000;
+/// Beside the quota of 3,000 groups, this keeps the ConfigMap under its 1 MiB.
+const MOST_REPLY_BYTES: usize = 500_000;
+const ID_BYTES: usize = 16;
+const MOST_FAULTS: u32 = 3;
+
+pub struct Term {
+    began: Time,
+    /// By Node; `None` until they are listed.
+    requests: Option<BTreeMap<String, Request>>,
+    watch_at: Time,
+    watch_faults: u32,
+    /// The final ones, for as long as their questions are posted.
+    replies: BTreeMap<QuestionId, Arc<Reply>>,
+    /// The latest board's number.
+    number: u64,
+    /// When each of the latest boards was sent.
+    sent: VecDeque<Time>,
+    last_sent: Time,
+    pause: Duration,
+    is_publishing: bool,
+    was_full: bool,
+    has_resigned: bool,
+    publish_faults: u32,
+    pub has_news: bool,
+}
+
+impl Term {
+    /// `earlier` is the last leader's board, and `number` is random.
+    pub fn new(earlier: Option<&Board>, number: u64, now: Time) -> Self {
+        // A failure may have been that leader's alone.
+        let is_lasting = |reply: &Reply| reply.is_final() && !matches!(reply, Reply::Failed(_));
+        let lasting = earlier.iter().flat_map(|board| &board.replies).filter(|(reply, _)| is_lasting(reply));
+        Self {
+            began: now,
+            requests: None,
+            watch_at: now,
+            watch_faults: 0,
+            replies: lasting.flat_map(|(reply, ids)| ids.iter().map(|id| (*id, reply.clone()))).collect(),
+            number,
+            sent: VecDeque::new(),
+            last_sent: now,
+            pause: Duration::ZERO,
+            is_publishing: false,
+            was_full: false,
+            has_resigned: false,
+            publish_faults: 0,
+            has_news: false,
+        }
+    }
+
+    pub fn is_ready(&self, clock: &Clock) -> bool {
+        self.requests.is_some() || clock.reached(self.began + LISTING_WAIT)
+    }
+
+    pub fn is_watching(&self, clock: &Clock) -> bool {
+        clock.reached(self.watch_at)
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.is_publishing
+    }
+
+    /// Its last board has gone out.
+    pub fn has_ended(&self) -> bool {
+        self.has_resigned
+    }
+
+    /// It cannot hear the other nodes, or cannot answer them.
+    pub fn is_failing(&self) -> bool {
+        self.watch_faults.max(self.publish_faults) >= MOST_FAULTS
+    }
+
+    /// With the leader.
+    pub fn crowd(&self, own_node: Option<&String>) -> u32 {
+        let nodes = self.requests.iter().flat_map(BTreeMap::keys);
+        nodes.filter(|node| Some(*node) != own_node).count() as u32 + 1
+    }
+
+    pub fn list(&mut self, requests: BTreeMap<String, Request>) {
+        self.has_news |= !requests.is_empty();
+        (self.requests, self.watch_faults) = (Some(requests), 0);
+    }
+
+    pub fn change(&mut self, node: String, request: Option<Request>, now: Time) {
+        // A request that has lapsed is made again once its node sees a newer board.
+        let has_lapsed = request.as_ref().is_some_and(|request| !self.valid(now).contains(&request.board));
+        self.has_news |= has_lapsed || self.was_full;
+        let Some(requests) = &mut self.requests else { return };
+        requests.remove(&node);
+        requests.extend(request.map(|request| (node, request)));
+    }
+
+    pub fn record_watch_failure(&mut self, now: Time) {
+        (self.requests, self.watch_at, self.watch_faults) = (None, now + RETRY, self.watch_faults + 1);
+        // The next listing is from a cache, and may show a request that has since been withdrawn.
+        self.sent.clear();
+    }
+
+    pub fn record_publication(&mut self, is_published: bool) {
+        self.is_publishing = false;
+        self.publish_faults = if is_published { 0 } else { self.publish_faults + 1 };
+        if !is_published {
+            (self.has_news, self.pause) = (true, self.pause.max(RETRY));
+        }
+    }
+
+    pub fn record_reply(&mut self, id: QuestionId, reply: Arc<Reply>) {
+        self.replies.insert(id, reply);
+        self.has_news = true;
+    }
+
+    fn posted(&self) -> impl Iterator<Item = (&Request, QuestionId, &Question)> {
+        let requests = self.requests.iter().flat_map(BTreeMap::values);
+        requests.flat_map(|request| request.questions.iter().map(move |(id, question)| (request, *id, question)))
+    }
+
+    pub fn has_open_questions(&self) -> bool {
+        self.posted().any(|(_, id, _)| !self.replies.contains_key(&id))
+    }
+
+    /// Those to work on. A deregistration counts only while its request is fresh, so that none is made late.
+    pub fn open_questions(&self, now: Time) -> impl Iterator<Item = (QuestionId, &Question)> {
+        let valid = self.valid(now);
+        self.posted()
+            .filter(move |(request, _, question)| !question.is_deregistration() || valid.contains(&request.board))
+            .filter(|(_, id, _)| !self.replies.contains_key(id))
+            .map(|(_, id, question)| (id, question))
+    }
+
+    fn valid(&self, now: Time) -> RangeInclusive<u64> {
+        self.number + 1 - self.sent.iter().filter(|sent| now < **sent + REQUEST_LIFETIME).count() as u64..=self.number
+    }
+
+    pub fn is_board_due(&self, clock: &Clock, is_searching: bool) -> bool {
+        let is_beat_due = || (is_searching || self.has_open_questions()) && clock.reached(self.last_sent + HEARTBEAT);
+        !self.is_publishing && (self.has_news || is_beat_due()) && clock.reached(self.last_sent + self.pause)
+    }
+
+    /// `own` are the leader's own searches, whose progress it would need if it lost the Lease.
+    pub fn publish(
+        &mut self,
+        leader: Option<&str>,
+        crowd: u32,
+        worker: &Worker,
+        own: &[QuestionId],
+        now: Time,
+    ) -> Board {
+        let posted: BTreeSet<QuestionId> = self.posted().map(|(_, id, _)| id).chain(own.iter().copied()).collect();
+        if self.requests.is_some() {
+            self.replies.retain(|id, _| posted.contains(id));
+        }
+        let (replies, is_full) = self.fit_replies(&posted, worker);
+        self.sent.retain(|sent| now < *sent + REQUEST_LIFETIME);
+        self.sent.push_back(now);
+        self.number += 1;
+        let mut board = Board {
+            leader: leader.map(str::to_owned),
+            number: self.number,
+            oldest_valid: *self.valid(now).start(),
+            crowd,
+            is_full,
+            candidates: worker.candidates().clone(),
+            replies,
+            ..Board::default()
+        };
+        self.pause = millis(u64::from(crowd) * size(&board) as u64 * 1000 / BYTES_A_SECOND).max(SHORTEST_PAUSE);
+        board.pause_millis = self.pause.as_millis() as u64;
+        (self.last_sent, self.is_publishing, self.has_news) = (now, true, false);
+        (self.was_full, self.has_resigned) = (is_full, leader.is_none());
+        board
+    }
+
+    /// As many as there is room for, the final ones first, and whether any is left out.
+    fn fit_replies(
+        &self,
+        posted: &BTreeSet<QuestionId>,
+        worker: &Worker,
+    ) -> (Vec<(Arc<Reply>, Vec<QuestionId>)>, bool) {
+        let open = posted.iter().filter(|id| !self.replies.contains_key(id));
+        let open = open.map(|id| (*id, Arc::new(worker.progress(*id).unwrap_or(Reply::Pending))));
+        let (mut replies, mut bytes) = (BTreeMap::<Arc<Reply>, Vec<QuestionId>>::new(), 0);
+        for (id, reply) in self.replies.iter().map(|(id, reply)| (*id, reply.clone())).chain(open) {
+            let is_new = !replies.contains_key(&reply);
+            bytes += ID_BYTES + if is_new { size(&reply) } else { 0 };
+            if bytes > MOST_REPLY_BYTES && !replies.is_empty() {
+                break;
+            }
+            replies.entry(reply).or_default().push(id);
+        }
+        replies.values_mut().for_each(|ids| ids.sort_unstable());
+        (replies.into_iter().collect(), bytes > MOST_REPLY_BYTES)
+    }
+}
+
+fn size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |text| text.len())
+}
