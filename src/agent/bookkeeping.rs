@@ -62,6 +62,7 @@ impl Bookkeeping {
         }
         let leaving = |plan: &Plan| plan.saved.drain.as_ref().map(|drain| drain.leaving.is_some());
         let mut orders = Vec::from_iter((leaving(&plan) < leaving(&self.plan)).then_some(Order::Withdraw));
+        orders.extend((leaving(&plan) == Some(true) && leaving(&self.plan) != Some(true)).then_some(Order::LeaveAgain));
         orders.extend((plan.discovery != self.plan.discovery).then(|| Order::Discover(plan.discovery.clone())));
         let mut calls = std::mem::take(&mut plan.actions);
         calls.retain(|action| !self.dry_run || action.only_reads());

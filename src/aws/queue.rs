@@ -18,12 +18,14 @@ impl Aws {
         let call =
             call.wait_time_seconds(LONGEST_POLL.as_secs() as i32).visibility_timeout(VISIBILITY.as_secs() as i32);
         let call = call.message_system_attribute_names(MessageSystemAttributeName::SentTimestamp);
+        let call = call.message_system_attribute_names(MessageSystemAttributeName::ApproximateReceiveCount);
         let answer =
             call.customize().config_override(aws_sdk_sqs::Config::builder().timeout_config(patient)).send().await?;
         let messages = answer.messages.into_iter().flatten().map(|message| {
-            let sent =
-                message.attributes().and_then(|all| all.get(&MessageSystemAttributeName::SentTimestamp)?.parse().ok());
+            let number = |name: MessageSystemAttributeName| message.attributes()?.get(&name)?.parse::<u64>().ok();
+            let sent = number(MessageSystemAttributeName::SentTimestamp);
             QueueMessage {
+                receives: number(MessageSystemAttributeName::ApproximateReceiveCount).map_or(1, |count| count as u32),
                 sent: sent.map_or_else(Time::now, |since_epoch| Time::default() + millis(since_epoch)),
                 id: message.message_id.unwrap_or_default(),
                 receipt: message.receipt_handle.unwrap_or_default(),

@@ -215,9 +215,11 @@ impl Machine for Sweep {
     }
 
     fn advance(&mut self, clock: &Clock) -> Step<Self> {
-        if let Some(nodes) = self.recalled.take().map(|known| known.still_ours(clock.wall)) {
-            self.fleet = nodes.len() as u32;
-            self.term.iter_mut().for_each(|term| _ = term.list.get_or_insert_with(|| NodeList::new(nodes.clone())));
+        if let Some(list) = self.recalled.take().map(|known| known.still_ours(clock)) {
+            self.fleet = list.size() as u32;
+            if let Some(term) = &mut self.term {
+                term.list.get_or_insert(list);
+            }
         }
         if self.term.as_ref().is_some_and(|term| term.failures >= MOST_FAILURES) {
             self.banned_until = clock.now + BAN;

@@ -160,7 +160,7 @@ impl Member {
             }
         }
         let (id, was_idle) = (self.new_number(), self.clients.open.is_empty());
-        self.clients.take(client, order, id, &self.worker.candidates().scope, now);
+        self.clients.take(client, order, id, now);
         if was_idle && !self.clients.open.is_empty() && self.active.is_some() && !self.is_alone {
             self.follower.wait_anew(now);
         }
@@ -183,8 +183,16 @@ impl Member {
         if is_live && board.leader.is_none() {
             self.election.look_by(now + (millis(10) * board.crowd).min(seconds(1)).mul_f64(self.place));
         }
+        if board.candidates.scope != self.worker.candidates().scope {
+            // It may be in another account, where our load balancers would seem to have been deleted.
+            if is_live && board.leader.is_some() {
+                self.follower.give_up(now);
+            }
+            return;
+        }
         let replies: Vec<_> = self.clients.open.keys().filter_map(|id| Some((*id, board.reply(*id)?))).collect();
-        if is_live && (board.is_full || !replies.is_empty()) {
+        let is_progress = |reply: &Reply| board.is_working || reply.is_final() && !matches!(reply, Reply::Failed(_));
+        if is_live && (board.is_full || replies.iter().any(|(_, reply)| is_progress(reply))) {
             self.follower.record_progress(now);
         }
         for (id, reply) in replies {
@@ -254,7 +262,12 @@ impl Member {
         match (self.election.is_leading(clock), &self.election.standing) {
             (true, _) if self.term.is_none() && self.follower.has_looked() => {
                 let number = self.new_number();
-                self.term = Some(Term::new(self.follower.board.as_deref(), number, clock.now));
+                self.term = Some(Term::new(
+                    self.worker.candidates().scope.clone(),
+                    self.follower.board.as_deref(),
+                    number,
+                    clock.now,
+                ));
                 calls.push(Call::Log(Change::Leading));
             }
             (true, _) => {}
@@ -273,7 +286,9 @@ impl Member {
     fn discover_first(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
         let has_lost = self.term.is_none() && matches!(self.first, Some(First::ListingCluster | First::Searching(..)));
         let is_barred = clock.now < self.banned_until || matches!(self.election.standing, Standing::Unavailable(_));
-        if self.first.is_some() && (has_lost || is_barred) {
+        let is_stuck = |id: QuestionId| matches!(self.worker.progress(id), Some(Reply::Found(found)) if found.is_stuck);
+        let is_stuck = matches!(self.first, Some(First::Searching(id, _)) if is_stuck(id));
+        if self.first.is_some() && (has_lost || is_barred || is_stuck) {
             self.first = Some(First::Ending);
         }
         match &self.first {
@@ -333,10 +348,10 @@ impl Member {
     fn publish(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
         let (crowd, own) = (self.crowd(), self.clients.searches());
         let is_searching = !own.is_empty() || matches!(self.first, Some(First::Searching(..)));
+        let is_due =
+            self.term.as_mut().is_some_and(|term| term.is_ready(clock) && term.is_board_due(clock, is_searching));
         let board = match (&mut self.term, &mut self.ending) {
-            (Some(term), _) if term.is_ready(clock) && term.is_board_due(clock, is_searching) => {
-                term.publish(Some(&self.identity), crowd, &self.worker, &own, clock.now)
-            }
+            (Some(term), _) if is_due => term.publish(Some(&self.identity), crowd, &self.worker, &own, clock.now),
             (_, Some(term)) if self.election.is_idle() && !term.is_publishing() => {
                 term.publish(None, term.crowd(self.node.as_ref()), &self.worker, &own, clock.now)
             }
@@ -356,7 +371,9 @@ impl Member {
         let is_tidy = self.term.is_some() || self.active.is_none();
         if let Some(node) = self.node.as_ref().filter(|_| self.may_share) {
             calls.extend(
-                self.follower.advance(clock, questions, is_tidy).map(|request| Call::Post(node.clone(), request)),
+                self.follower
+                    .advance(clock, &self.worker.candidates().scope, questions, is_tidy)
+                    .map(|request| Call::Post(node.clone(), request)),
             );
         }
     }
@@ -403,8 +420,7 @@ impl Machine for Member {
             (Event::Order(client, order), _) => self.take_order(client, order, now),
             (Event::DiscoverFirst, _) => self.first = Some(First::Wanted),
             (Event::Cluster(addresses), _) if matches!(self.first, Some(First::ListingCluster)) => {
-                let scope = self.worker.candidates().scope.clone();
-                let search = Search { scope, addresses, is_first: true, ..Search::default() };
+                let search = Search { addresses, is_first: true, ..Search::default() };
                 self.first = Some(First::Searching(self.new_number(), Question::Discover(Box::new(search))));
             }
             (Event::Lease(outcome), _) => self.election.record(outcome, now),
@@ -430,8 +446,8 @@ impl Machine for Member {
     fn advance(&mut self, clock: &Clock) -> Step<Self> {
         let mut calls = Vec::new();
         self.clients.time_out(clock);
-        if let (Some(term), Some((_, last))) = (&self.term, &mut self.active)
-            && term.has_open_questions()
+        if let (Some(term), Some((_, last))) = (&mut self.term, &mut self.active)
+            && term.has_open_questions(clock.now)
         {
             *last = clock.now;
         }

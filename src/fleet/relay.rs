@@ -24,6 +24,8 @@ const UPTAKE_WAIT: Duration = seconds(15);
 pub const LONGEST_HOLD: Duration = seconds(7200);
 /// Once Kubernetes has failed this agent for this long, another is more likely to pass its messages on.
 const CUT_OFF_WAIT: Duration = seconds(5);
+/// A message that this many agents have failed at meets a fault that all share. Passed round, it would be dead-lettered.
+const MOST_RECEIVES: u32 = 3;
 const LONGEST_PAUSE: Duration = seconds(60);
 /// Past this many, messages stay in the queue for other agents.
 const MOST_HELD: usize = 1000;
@@ -88,6 +90,7 @@ struct Held {
     /// By AWS's clock.
     sent: Time,
     received: Time,
+    has_been_passed_round: bool,
     hidden: Time,
     deliveries: Vec<Delivery>,
     delete_tries: u32,
@@ -148,7 +151,7 @@ impl Relay {
         }
     }
 
-    fn hold(&mut self, QueueMessage { id, receipt, body, sent }: QueueMessage, now: Time) {
+    fn hold(&mut self, QueueMessage { id, receipt, body, sent, receives }: QueueMessage, now: Time) {
         let notices = message::read(&body, sent);
         if !notices.as_ref().is_ok_and(|notices| !notices.is_empty()) {
             self.calls.push(Call::Log(Note::NoNotice(id, notices.as_ref().err().map(|error| format!("{error:#}")))));
@@ -160,8 +163,16 @@ impl Relay {
         };
         let deliveries = notices.unwrap_or_default().into_iter().map(deliver).collect();
         self.received += 1;
-        let held =
-            Held { receipt, sent, received: now, hidden: now, deliveries, delete_tries: 0, delete_at: Some(now) };
+        let held = Held {
+            receipt,
+            sent,
+            received: now,
+            has_been_passed_round: receives >= MOST_RECEIVES,
+            hidden: now,
+            deliveries,
+            delete_tries: 0,
+            delete_at: Some(now),
+        };
         self.held.insert(self.received, held);
     }
 
@@ -171,7 +182,8 @@ impl Relay {
 
     /// Stops receiving and hands the others' messages back, while Kubernetes fails this agent.
     fn mind_kubernetes(&mut self, clock: &Clock) {
-        let deliveries = self.held.values().flat_map(|held| &held.deliveries).filter(|delivery| !delivery.is_own);
+        let fresh = self.held.values().filter(|held| !held.has_been_passed_round);
+        let deliveries = fresh.flat_map(|held| &held.deliveries).filter(|delivery| !delivery.is_own);
         let failures = deliveries.filter_map(|delivery| delivery.cut_off_since);
         let since = failures.chain(self.watch_failing_since).chain(self.search_failing_since).min();
         if self.cut_off.is_none() && since.is_some_and(|since| clock.reached(since + CUT_OFF_WAIT)) {
@@ -180,7 +192,9 @@ impl Relay {
             self.calls.push(Call::Log(Note::CutOff));
         }
         let Some(probe_at) = &mut self.cut_off else { return };
-        let handed_back = self.held.extract_if(.., |_, held| !held.can_stay());
+        let can_read = self.watch_failing_since.is_none();
+        let handed_back =
+            self.held.extract_if(.., |_, held| !(held.can_stay() || held.has_been_passed_round && can_read));
         self.calls.extend(handed_back.map(|(_, held)| Call::Hide(held.receipt, Duration::ZERO)));
         if self.watch_failing_since.is_none() && probe_at.take_if(|at| clock.reached(*at)).is_some() {
             self.calls.push(Call::Probe);

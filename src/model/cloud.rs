@@ -19,6 +19,8 @@ pub struct QueueMessage {
     pub receipt: String,
     pub body: String,
     pub sent: Time,
+    /// With this one.
+    pub receives: u32,
 }
 
 /// What shows whose an Auto Scaling group is.

@@ -29,7 +29,8 @@ pub struct ConsulState {
 impl ConsulState {
     /// Catalog sync may register an Ingress by its load balancer's address, and name some pod. That shows only while the
     /// pod is there, so it is remembered. A NodePort Service's instance has the node's address.
-    pub fn leave_out_ingresses(&mut self, listing: &mut ConsulListing, pods: &[&Pod], node: Option<&Node>) {
+    pub fn leave_out_ingresses(&mut self, pods: &[&Pod], node: Option<&Node>) {
+        let Some(listing) = &mut self.listing else { return };
         let is_elsewhere = |instance: &&ServiceInstance| {
             let pod = pods.iter().find(|pod| instance.synced && instance.is_of(pod) && !pod.addresses.is_empty());
             pod.zip(node).is_some_and(|(pod, node)| {
@@ -38,6 +39,7 @@ impl ConsulState {
         };
         self.ingresses.extend(listing.entries.iter().filter(is_elsewhere).map(|instance| instance.id.clone()));
         listing.entries.retain(|instance| !self.ingresses.contains(&instance.id));
+        self.critical.retain(|id, _| !self.ingresses.contains(id));
     }
 
     pub fn record_duration(&mut self, took: Duration) {

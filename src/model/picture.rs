@@ -101,6 +101,7 @@ impl Picture {
                 if let Some(view) = self.views.get_mut(&query) {
                     *view = View { objects: Some(objects), error: None };
                 }
+                self.leave_out_ingresses();
             }
             Observation::Changed(query, uid, object) => {
                 object.iter().for_each(|object| self.notice_object(&query, object, now));
@@ -139,20 +140,16 @@ impl Picture {
             }
             _ => {}
         }
-        let mut outcome = match result {
+        let outcome = match result {
             Ok(outcome) => outcome,
             Err(error) => return call.fail(&action, error, saved.notices.is_empty(), now, chance),
         };
         call.succeed(&action, &outcome, now);
-        if let (Outcome::Consul(listing), NodeIdentity::Named(name)) = (&mut outcome, &self.node) {
-            let objects = |query: Query| {
-                self.views.get(&query).and_then(|view| view.objects.as_ref()).into_iter().flat_map(BTreeMap::values)
-            };
-            let pods: Vec<&Pod> = objects(Query::pods_on(name)).filter_map(Pod::from_object).collect();
-            self.consul.leave_out_ingresses(listing, &pods, objects(Query::node(name)).find_map(Node::from_object));
-        }
         match (action, &outcome) {
-            (Action::Consul(call), _) => return self.consul.record(&call, outcome, asked, now),
+            (Action::Consul(call), _) => {
+                self.consul.record(&call, outcome, asked, now);
+                return self.leave_out_ingresses();
+            }
             (Action::FindNode, Outcome::Node(Some(node))) => self.node = NodeIdentity::Named(node.name.clone()),
             (Action::Complete(hook), _) => self.unrecorded.push(Unrecorded::HookCompleted(hook.name)),
             (Action::Deregister(group, targets), _) => {
@@ -168,6 +165,16 @@ impl Picture {
             _ => {}
         }
         call.answer = Some(Answer { asked, took: now.since(asked), outcome });
+    }
+
+    /// Consul's listing and that of the pods may come in either order.
+    fn leave_out_ingresses(&mut self) {
+        let (NodeIdentity::Named(name), Some(_)) = (&self.node, &self.consul.listing) else { return };
+        let objects = |query: Query| {
+            self.views.get(&query).and_then(|view| view.objects.as_ref()).into_iter().flat_map(BTreeMap::values)
+        };
+        let pods: Vec<&Pod> = objects(Query::pods_on(name)).filter_map(Pod::from_object).collect();
+        self.consul.leave_out_ingresses(&pods, objects(Query::node(name)).find_map(Node::from_object));
     }
 
     /// Keeps what could come and go between two plans.

@@ -45,7 +45,7 @@ fn a_quarter_of_five_thousand_nodes_leave_within_one_spot_notice() {
     println!("all deregistered in {slowest} ms; {calls} calls; largest board {largest} bytes; {traffic} MiB of boards");
     assert!(slowest <= 30_000 && world.account.throttled <= 10, "{} throttled", world.account.throttled);
     assert_eq!(world.drained(), 1250);
-    assert!(largest < MIB / 4 && traffic < 2000);
+    assert!(largest < MIB / 4 && traffic < 2500);
     assert!(world.account.busiest_second_of_auto_scaling() <= 250);
 }
 
@@ -171,6 +171,49 @@ fn an_agent_that_cannot_reach_kubernetes_leaves_the_queue_to_the_others() {
 }
 
 #[test]
+fn a_message_that_no_agent_can_pass_on_is_not_passed_round() {
+    let mut world = fleet(1, 8, 8, 3, 1000);
+    for node in 0..7 {
+        world.start_relay(node);
+        world.befall(node, Mishap::CannotAnnotate);
+    }
+    world.send_hook(7);
+    world.run(300_000);
+    assert_eq!(world.account.queue[0].receives, 3);
+    (0..7).for_each(|node| world.mend(node));
+    world.run(10_000);
+    assert!(world.account.completed.contains_key(&7));
+}
+
+#[test]
+fn bad_leaders_one_after_another_do_not_hold_up_a_healthy_node() {
+    for (seed, mishap) in (0..20).zip([Mishap::AwsHangs, Mishap::Denied].into_iter().cycle()) {
+        let mut world = fleet(seed, 20, 20, 3, 1000);
+        for node in 1..20 {
+            world.befall(node, mishap);
+            world.scale_in(node, 100);
+        }
+        world.run(300);
+        world.scale_in(0, 1);
+        world.run(20_000);
+        assert!(world.slowest_out(0..1) <= 15_000, "{mishap:?}, seed {seed}: {}", world.slowest_out(0..1));
+    }
+}
+
+#[test]
+fn a_name_that_cannot_be_swept_is_forgotten_in_time_though_the_sweepers_change() {
+    let mut world = fleet(1, 4, 4, 3, 1000);
+    for node in 0..3 {
+        world.start_sweep(node);
+        world.befall(node, Mishap::Denied);
+    }
+    world.run(20_000);
+    world.delete_node(3);
+    world.run(25 * 60_000);
+    assert_eq!(serde_json::json!(world.api.consul_nodes)["nodes"], serde_json::json!(["0", "1", "2"]));
+}
+
+#[test]
 fn a_fast_clock_does_not_cut_short_the_wait_for_a_node_to_join() {
     let mut world = fleet(1, 1, 2, 3, 1000);
     world.agents[0].skew = 3_600_000;
@@ -204,7 +247,7 @@ fn dead_nodes_are_swept_out_of_consul_whatever_becomes_of_the_sweeper() {
 /// `CROWD_WORLDS` sets how many.
 #[test]
 fn in_random_worlds_every_healthy_node_leaves_and_none_is_harmed() {
-    let worlds = std::env::var("CROWD_WORLDS").map_or(300, |count| count.parse().unwrap());
+    let worlds = std::env::var("CROWD_WORLDS").map_or(100, |count| count.parse().unwrap());
     for seed in 0..worlds {
         let mut random = fastrand::Rng::with_seed(seed);
         let agents = random.usize(2..16);

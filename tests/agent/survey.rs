@@ -216,8 +216,8 @@ async fn a_lease_from_a_fast_clock_lapses_and_one_that_is_renewed_in_vain_is_pas
 
 #[tokio::test]
 async fn the_pods_of_a_crowd_leave_their_target_groups_within_the_accounts_limits() {
-    heavy().await;
-    let world = world().await;
+    let world = alone().await;
+    world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
     let machines = world.machines(12).await;
     let apps = ["a", "b", "c"];
     world.deploy(apps.map(|app| App::deployment(app, 12).service(json!({})).on(&machines))).await;

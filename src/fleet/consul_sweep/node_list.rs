@@ -19,12 +19,19 @@ const SAVE_SPACING: Duration = seconds(4);
 pub struct Known {
     at: Time,
     nodes: BTreeSet<String>,
+    /// How long each has been gone, so that a change of leader does not make the memory of it last longer.
+    #[serde(rename = "missingSeconds", skip_serializing_if = "BTreeMap::is_empty")]
+    missing: BTreeMap<String, u64>,
 }
 
 impl Known {
     /// `at` is by another machine's clock, so a list from the far future is doubted too.
-    pub fn still_ours(self, wall: Time) -> BTreeSet<String> {
-        if wall < self.at + MEMORY && self.at < wall + MEMORY { self.nodes } else { BTreeSet::new() }
+    pub fn still_ours(self, clock: &Clock) -> NodeList {
+        if clock.wall >= self.at + MEMORY || self.at >= clock.wall + MEMORY {
+            return NodeList::default();
+        }
+        let missing_since = self.missing.into_iter().map(|(node, gone)| (node, clock.now - seconds(gone))).collect();
+        NodeList { nodes: self.nodes, missing_since, ..NodeList::default() }
     }
 }
 
@@ -37,8 +44,8 @@ pub struct NodeList {
 }
 
 impl NodeList {
-    pub fn new(nodes: BTreeSet<String>) -> Self {
-        Self { nodes, ..Self::default() }
+    pub fn size(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn take_in(&mut self, seen: BTreeSet<String>, existing: &BTreeSet<String>, now: Time) {
@@ -57,16 +64,19 @@ impl NodeList {
 
     pub fn attempted(&mut self, node: &str, is_cleared: bool, now: Time) {
         if is_cleared || self.missing_since.get(node).is_some_and(|since| now > *since + MEMORY) {
-            self.has_changed |= self.nodes.remove(node);
+            self.nodes.remove(node);
             self.missing_since.remove(node);
         }
+        self.has_changed = true;
     }
 
     /// What to store, if it has changed or the stored copy is getting old.
     pub fn unsaved(&mut self, clock: &Clock) -> Option<Known> {
         clock.reached(self.saved + if self.has_changed { SAVE_SPACING } else { MEMORY / 3 }).then(|| {
             (self.saved, self.has_changed) = (clock.now, false);
-            Known { at: clock.wall, nodes: self.nodes.clone() }
+            let missing =
+                self.missing_since.iter().map(|(node, since)| (node.clone(), clock.now.since(*since).as_secs()));
+            Known { at: clock.wall, nodes: self.nodes.clone(), missing: missing.collect() }
         })
     }
 }

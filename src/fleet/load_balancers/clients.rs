@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::protocol::{OWN_INSTANCE, Question, QuestionId, Reply, Search};
-use super::scope::Scope;
 use crate::fleet::Clock;
 use crate::model::time::{Time, seconds};
 use crate::model::{Action, Discovered, Instance, Observation, Outcome, Target};
@@ -26,6 +25,8 @@ pub enum Order {
     Call(Box<Action>, Vec<String>),
     /// Its deregistrations that have not been made are no longer wanted.
     Withdraw,
+    /// The same for its registrations.
+    LeaveAgain,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,7 +76,7 @@ pub struct Clients {
 
 impl Clients {
     /// A question that the order brings gets `id`.
-    pub fn take(&mut self, client: ClientId, order: Order, id: QuestionId, scope: &Scope, now: Time) {
+    pub fn take(&mut self, client: ClientId, order: Order, id: QuestionId, now: Time) {
         match order {
             Order::Join(instance) => {
                 self.all.insert(client, Client { instance, situation: Situation::default(), told_crowd: 1 });
@@ -86,15 +87,22 @@ impl Clients {
                 self.held.retain(|(of, _)| *of != client);
             }
             Order::Situation(situation) => drop(self.all.entry(client).and_modify(|known| known.situation = situation)),
-            Order::Discover(request) => self.discover(client, request, id, scope),
+            Order::Discover(request) => self.discover(client, request, id),
             Order::Call(action, others) => self.call(client, *action, others, id, now),
+            Order::LeaveAgain => {
+                let held =
+                    self.held.extract_if(.., |(of, action)| *of == client && matches!(action, Action::Register(..)));
+                let refuse =
+                    |action: Action| Observation::Answered(Box::new(action), Err("the node is leaving again".into()));
+                self.news.extend(held.map(|(client, action)| (client, refuse(action))));
+            }
             Order::Withdraw => {
                 self.fail(|open| open.client == client && open.question.is_deregistration(), "the drain was withdrawn")
             }
         }
     }
 
-    fn discover(&mut self, client: ClientId, request: Option<DiscoveryRequest>, id: QuestionId, scope: &Scope) {
+    fn discover(&mut self, client: ClientId, request: Option<DiscoveryRequest>, id: QuestionId) {
         let is_earlier =
             |_: &QuestionId, open: &mut Open| open.client == client && matches!(open.origin, Origin::Discovery(..));
         let earlier = self.open.extract_if(.., is_earlier).last();
@@ -104,7 +112,7 @@ impl Clients {
             return;
         };
         let (addresses, instance) = (instance.addresses.clone(), instance.id.clone());
-        let search = Search { scope: scope.clone(), instance, addresses, attached, is_first: false };
+        let search = Search { instance, addresses, attached, is_first: false };
         let question = Question::Discover(Box::new(search));
         match earlier.filter(|(_, open)| matches!(open.origin, Origin::Discovery(of, _) if of == asked)) {
             Some((id, open)) => self.open.insert(id, Open { question, ..open }),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::protocol::{Board, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
+use super::scope::Scope;
 use crate::fleet::Clock;
 use crate::model::AWS_CALL_TIMEOUT;
 use crate::model::time::{Time, backoff, millis, seconds};
@@ -120,7 +121,13 @@ impl Follower {
 
     /// Returns what to write to the Node, where no questions means none. With `is_tidy` answered ones come off at once,
     /// and otherwise with the next write.
-    pub fn advance(&mut self, clock: &Clock, questions: Vec<(QuestionId, Question)>, is_tidy: bool) -> Option<Request> {
+    pub fn advance(
+        &mut self,
+        clock: &Clock,
+        scope: &Scope,
+        questions: Vec<(QuestionId, Question)>,
+        is_tidy: bool,
+    ) -> Option<Request> {
         let is_wanted = |id: &QuestionId| questions.iter().any(|(wanted, _)| wanted == id);
         if self.unanswered.extract_if(.., |id| !is_wanted(id)).count() > 0 {
             (self.quiet_from, self.is_posted) = (clock.now + REQUEST_LIFETIME + AWS_CALL_TIMEOUT, false);
@@ -141,7 +148,8 @@ impl Follower {
             return None;
         }
         self.unanswered.extend(questions.iter().filter(|(_, question)| question.is_deregistration()).map(|(id, _)| id));
-        let request = Request { board: self.board.as_ref().map_or(0, |board| board.number), questions };
+        let request =
+            Request { board: self.board.as_ref().map_or(0, |board| board.number), scope: scope.clone(), questions };
         (self.posted, self.posting_since) = (Some(request.clone()), Some(clock.now));
         Some(request)
     }

@@ -27,6 +27,8 @@ pub type QuestionId = u64;
 pub struct Request {
     /// The number of the latest board that the node has seen.
     pub board: u64,
+    /// A leader answers only the nodes that search the same groups as it does.
+    pub scope: Scope,
     pub questions: Vec<(QuestionId, Question)>,
 }
 
@@ -51,7 +53,6 @@ impl Question {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Search {
-    pub scope: Scope,
     pub instance: String,
     #[serde(skip_serializing_if = "is_default")]
     pub addresses: Vec<String>,
@@ -109,6 +110,8 @@ pub struct Board {
     pub crowd: u32,
     /// The least time to the next board.
     pub pause_millis: u64,
+    /// AWS has just answered the leader. Until then, a question that it has taken up may be no nearer to its answer.
+    pub is_working: bool,
     /// Some replies did not fit, and follow as others are collected.
     pub is_full: bool,
     pub candidates: Candidates,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::protocol::{Board, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
+use super::scope::Scope;
 use super::worker::Worker;
 use crate::fleet::Clock;
 use crate::model::time::{Time, millis, seconds};
@@ -27,17 +28,21 @@ const MOST_FAULTS: u32 = 3;
 
 pub struct Term {
     began: Time,
+    scope: Scope,
     /// By Node; `None` until they are listed.
     requests: Option<BTreeMap<String, Request>>,
     watch_at: Time,
     watch_faults: u32,
     /// The final ones, for as long as their questions are posted.
     replies: BTreeMap<QuestionId, Arc<Reply>>,
+    /// The number of the last board that each was on. A dead agent never collects its own, so they take turns.
+    shown: BTreeMap<QuestionId, u64>,
     /// The latest board's number.
     number: u64,
     /// When each of the latest boards was sent.
     sent: VecDeque<Time>,
     last_sent: Time,
+    last_open: Time,
     pause: Duration,
     is_publishing: bool,
     was_full: bool,
@@ -48,19 +53,22 @@ pub struct Term {
 
 impl Term {
     /// `earlier` is the last leader's board, and `number` is random.
-    pub fn new(earlier: Option<&Board>, number: u64, now: Time) -> Self {
+    pub fn new(scope: Scope, earlier: Option<&Board>, number: u64, now: Time) -> Self {
         // A failure may have been that leader's alone.
         let is_lasting = |reply: &Reply| reply.is_final() && !matches!(reply, Reply::Failed(_));
         let lasting = earlier.iter().flat_map(|board| &board.replies).filter(|(reply, _)| is_lasting(reply));
         Self {
             began: now,
+            scope,
             requests: None,
             watch_at: now,
             watch_faults: 0,
             replies: lasting.flat_map(|(reply, ids)| ids.iter().map(|id| (*id, reply.clone()))).collect(),
+            shown: BTreeMap::new(),
             number,
             sent: VecDeque::new(),
             last_sent: now,
+            last_open: now,
             pause: Duration::ZERO,
             is_publishing: false,
             was_full: false,
@@ -132,12 +140,17 @@ impl Term {
     }
 
     fn posted(&self) -> impl Iterator<Item = (&Request, QuestionId, &Question)> {
-        let requests = self.requests.iter().flat_map(BTreeMap::values);
+        let requests = self.requests.iter().flat_map(BTreeMap::values).filter(|request| request.scope == self.scope);
         requests.flat_map(|request| request.questions.iter().map(move |(id, question)| (request, *id, question)))
     }
 
-    pub fn has_open_questions(&self) -> bool {
-        self.posted().any(|(_, id, _)| !self.replies.contains_key(&id))
+    /// Or had some a moment ago: a node whose request has just lapsed learns that from the next board.
+    pub fn has_open_questions(&mut self, now: Time) -> bool {
+        if self.open_questions(now).next().is_some() {
+            self.last_open = now;
+        }
+        now < self.last_open + HEARTBEAT * 2 + self.pause
+            && self.posted().any(|(_, id, _)| !self.replies.contains_key(&id))
     }
 
     /// Those to work on. A deregistration counts only while its request is fresh, so that none is made late.
@@ -153,9 +166,10 @@ impl Term {
         self.number + 1 - self.sent.iter().filter(|sent| now < **sent + REQUEST_LIFETIME).count() as u64..=self.number
     }
 
-    pub fn is_board_due(&self, clock: &Clock, is_searching: bool) -> bool {
-        let is_beat_due = || (is_searching || self.has_open_questions()) && clock.reached(self.last_sent + HEARTBEAT);
-        !self.is_publishing && (self.has_news || is_beat_due()) && clock.reached(self.last_sent + self.pause)
+    pub fn is_board_due(&mut self, clock: &Clock, is_searching: bool) -> bool {
+        let is_beat_due = (is_searching || self.has_open_questions(clock.now))
+            && clock.reached(self.last_sent + HEARTBEAT + self.pause);
+        !self.is_publishing && (self.has_news || is_beat_due) && clock.reached(self.last_sent + self.pause)
     }
 
     /// `own` are the leader's own searches, whose progress it would need if it lost the Lease.
@@ -175,11 +189,16 @@ impl Term {
         self.sent.retain(|sent| now < *sent + REQUEST_LIFETIME);
         self.sent.push_back(now);
         self.number += 1;
+        self.shown.retain(|id, _| posted.contains(id));
+        self.shown.extend(
+            replies.iter().filter(|(reply, _)| reply.is_final()).flat_map(|(_, ids)| ids).map(|id| (*id, self.number)),
+        );
         let mut board = Board {
             leader: leader.map(str::to_owned),
             number: self.number,
             oldest_valid: *self.valid(now).start(),
             crowd,
+            is_working: worker.is_working(now),
             is_full,
             candidates: worker.candidates().clone(),
             replies,
@@ -201,7 +220,9 @@ impl Term {
         let open = posted.iter().filter(|id| !self.replies.contains_key(id));
         let open = open.map(|id| (*id, Arc::new(worker.progress(*id).unwrap_or(Reply::Pending))));
         let (mut replies, mut bytes) = (BTreeMap::<Arc<Reply>, Vec<QuestionId>>::new(), 0);
-        for (id, reply) in self.replies.iter().map(|(id, reply)| (*id, reply.clone())).chain(open) {
+        let mut settled: Vec<_> = self.replies.iter().map(|(id, reply)| (*id, reply.clone())).collect();
+        settled.sort_by_key(|(id, _)| self.shown.get(id));
+        for (id, reply) in settled.into_iter().chain(open) {
             let is_new = !replies.contains_key(&reply);
             bytes += ID_BYTES + if is_new { size(&reply) } else { 0 };
             if bytes > MOST_REPLY_BYTES && !replies.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::batches::Batches;
 use super::calls::{AwsCall, AwsOutcome, Read};
@@ -11,11 +12,13 @@ use super::pace::{Gathering, Pace};
 use super::protocol::{Board, Question, QuestionId, Reply};
 use super::scope::Scope;
 use crate::fleet::Clock;
-use crate::model::time::Time;
+use crate::model::time::{Time, seconds};
 use crate::model::{TargetGroup, TargetHealth};
 
 /// Of reads, and of deregistrations. One answer can hold thousands of targets.
 const PARALLEL_CALLS: usize = 4;
+/// Between two answers from AWS, while there are open questions and all is well.
+const LONGEST_LULL: Duration = seconds(4);
 /// The share of the reads that each kind is sure of, so that none can starve another.
 const TURNS: [Turn; 5] = [Turn::Asked, Turn::Likely, Turn::Asked, Turn::Likely, Turn::Remaining];
 
@@ -44,6 +47,7 @@ pub struct Worker {
     /// What has failed since the last read that worked, and since the last deregistration.
     failed_reads: BTreeSet<Read>,
     failed_groups: BTreeSet<TargetGroup>,
+    last_answer: Time,
     is_crowded: bool,
     /// The final replies, until they are taken.
     pub replies: Vec<(QuestionId, Arc<Reply>)>,
@@ -76,6 +80,7 @@ impl Worker {
             new_deregistrations: Gathering::default(),
             failed_reads: BTreeSet::new(),
             failed_groups: BTreeSet::new(),
+            last_answer: Time::EPOCH,
             is_crowded: false,
             replies: Vec::new(),
             has_news: false,
@@ -88,6 +93,10 @@ impl Worker {
 
     pub fn is_idle(&self) -> bool {
         self.open.is_empty() && self.reading.is_empty()
+    }
+
+    pub fn is_working(&self, now: Time) -> bool {
+        now < self.last_answer + LONGEST_LULL
     }
 
     pub fn is_deregistering(&self) -> bool {
@@ -144,9 +153,6 @@ impl Worker {
 
     fn add(&mut self, id: QuestionId, question: &Question, now: Time) {
         let (read, instances) = match question {
-            Question::Discover(search) if search.scope != self.candidates().scope => {
-                return self.settle(vec![(id, Reply::Failed("the leader searches other target groups".into()).into())]);
-            }
             Question::Discover(search) => {
                 let earlier = self.inherited.as_ref().and_then(|board| board.reply(id));
                 let earlier =
@@ -230,6 +236,9 @@ impl Worker {
 
     /// `chance`, from 0 to 1, spreads retries.
     pub fn record(&mut self, call: AwsCall, outcome: AwsOutcome, now: Time, chance: f64) {
+        if !matches!(outcome, AwsOutcome::Failed(_)) {
+            self.last_answer = now;
+        }
         let is_throttled = matches!(outcome, AwsOutcome::Throttled(_));
         match call {
             AwsCall::Read(read) => {

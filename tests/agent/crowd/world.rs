@@ -175,8 +175,13 @@ impl World {
             };
             (message.receives, message.hidden_until) = (message.receives + 1, self.now + 15_000);
             let (id, body) = (message.id.to_string(), message.body.clone());
-            let message =
-                QueueMessage { receipt: format!("{id}/{}", message.receives), id, body, sent: time(message.sent) };
+            let message = QueueMessage {
+                receipt: format!("{id}/{}", message.receives),
+                id,
+                body,
+                receives: message.receives,
+                sent: time(message.sent),
+            };
             self.send(node, move |world| world.tell_relay(node, relay::Event::Received(vec![message])));
         }
     }

@@ -91,7 +91,7 @@ impl Queue {
         let receive = |message: &mut Message| {
             message.receives += 1;
             message.visible = now + visibility;
-            let attributes = json!({"SentTimestamp": message.sent.as_millisecond().to_string()});
+            let attributes = json!({"SentTimestamp": message.sent.as_millisecond().to_string(), "ApproximateReceiveCount": message.receives.to_string()});
             json!({"MessageId": message.id.to_string(), "ReceiptHandle": message.receipt(), "Body": message.body, "Attributes": attributes})
         };
         visible.map(receive).collect()

@@ -63,7 +63,7 @@ pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
     };
     let ask = async |questions: &dyn Fn(usize, &Machine) -> Value, number: &Value| {
         let post = async |(index, machine): (usize, &Machine)| {
-            let request = json!({"board": number, "questions": questions(index * 4, machine)}).to_string();
+            let request = json!({"board": number, "scope": {"vpc": VPC, "named": []}, "questions": questions(index * 4, machine)}).to_string();
             let metadata = json!({"labels": {REQUEST: world.name}, "annotations": {REQUEST: request}});
             world.patch_node(machine, json!({"metadata": metadata})).await;
         };
@@ -71,8 +71,7 @@ pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
     };
     let began = Instant::now();
     world.aws.account().scale_in(&leader.id);
-    let scope = json!({"vpc": VPC, "named": []});
-    ask(&|id, machine| json!([[id, {"discover": {"scope": scope, "instance": machine.id}}]]), &json!(0)).await;
+    ask(&|id, machine| json!([[id, {"discover": {"instance": machine.id}}]]), &json!(0)).await;
     let number = eventually("every search is answered", async || {
         let board = board().await;
         let found = board["replies"].as_array()?.iter().filter(|reply| reply[0]["found"]["soFar"]["unread"] == 0);
