@@ -24,6 +24,7 @@ tests:
       - {series: lastcall_gate_reached, values: 0+0x30}
       - {series: 'lastcall_gate_call_failures_total{operation="probe"}', values: 0+1x30}
       - {series: lastcall_drain_start_time_seconds, values: 60+0x30}
+      - {series: 'lastcall_load_balancer_denied{name="web"}', values: 1+0x30}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 0+1x30}
       - {series: 'lastcall_events_total{reason="ForcedDeletion"}', values: _x25 1+0x5}
       - {series: 'lastcall_events_total{reason="NoAgent"}', values: 1+0x25 2+0x5}
@@ -37,6 +38,7 @@ tests:
           - {labels: '{alertname="LastcallGateNotReached"}', value: 1}
           - {labels: '{alertname="LastcallGateFailing"}', value: 1}
           - {labels: '{alertname="LastcallCallsFailing"}', value: 1}
+          - {labels: '{alertname="LastcallLoadBalancerDenied"}', value: 1}
           - {labels: '{alertname="LastcallDrainSlow"}', value: 1}
           - {labels: '{alertname="LastcallDrainCutShort"}', value: 1}
           - {labels: '{alertname="LastcallNodeWithoutAgent"}', value: 1}

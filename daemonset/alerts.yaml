@@ -49,6 +49,14 @@ groups:
         annotations:
           summary: "The gate's {{ $labels.operation }} keeps failing, so some evictions are not held."
 
+      - alert: LastcallLoadBalancerDenied
+        expr: max by (name) (lastcall_load_balancer_denied) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The IAM policy does not let lastcall deregister from {{ $labels.name }}, so a drain would stall there."
+          description: "`lastcall iam-policy` prints a policy that covers it."
+
       - alert: LastcallCallsFailing
         expr: rate(lastcall_call_failures_total[5m]) > 0
         for: 15m

@@ -140,6 +140,9 @@ subjects:
   - kind: ServiceAccount
     name: lastcall
     namespace: lastcall
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: lastcall:nodes
 ---
 # Source: lastcall/templates/gate-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -181,7 +184,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lastcall-survey]
+    resourceNames: [lastcall-load-balancers, lastcall-checks, lastcall-recheck]
     verbs: [get, patch]
   # RBAC cannot limit a create to one name; the admission policy does.
   - apiGroups: [""]
@@ -227,6 +230,9 @@ subjects:
   - kind: ServiceAccount
     name: lastcall
     namespace: lastcall
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: lastcall:nodes
 
 ---
 # Source: lastcall/templates/gate.yaml
@@ -465,7 +471,7 @@ webhooks:
       - name: not-from-an-agent
         expression: >-
           request.name == 'lastcall-gate-probe' ||
-          !(request.userInfo.username == 'system:serviceaccount:lastcall:lastcall' || 'lastcall-hosts' in request.userInfo.groups)
+          !(request.userInfo.username == 'system:serviceaccount:lastcall:lastcall' || 'lastcall:nodes' in request.userInfo.groups || 'lastcall-hosts' in request.userInfo.groups)
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -589,10 +595,10 @@ spec:
         operations: [CREATE]
   matchConditions:
     - name: from-an-agent
-      expression: request.userInfo.username == 'system:serviceaccount:lastcall:lastcall'
+      expression: request.userInfo.username == 'system:serviceaccount:lastcall:lastcall' || 'lastcall:nodes' in request.userInfo.groups
   variables:
     - name: node
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+      expression: "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue(request.userInfo.username.startsWith('lastcall:node:') ? request.userInfo.username.substring(14) : '')"
     - name: resource
       expression: "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)"
     - name: isPodUpdate
@@ -662,7 +668,7 @@ spec:
         variables.ownersAfter.filter(owner, !(owner in variables.ownersBefore))
   validations:
     - reason: Forbidden
-      message: an agent needs a token that is bound to its pod, and so names its node
+      message: an agent needs an identity that names its node, such as a token that is bound to its pod
       expression: request.operation == 'CREATE' || variables.node != ''
     - reason: Forbidden
       message: an agent may change only its own Node
@@ -674,8 +680,10 @@ spec:
         variables.spec.all(key, key == 'unschedulable') &&
         variables.fields.all(key, key in ['labels', 'annotations']) &&
         variables.labels.all(key,
-        key in ['lastcall/instance-id', 'node.kubernetes.io/exclude-from-external-load-balancers']) &&
-        variables.annotations.all(key, key == 'lastcall/state' || key.startsWith('lastcall/notice-') ||
+        key in ['lastcall/instance-id', 'lastcall/load-balancer-request',
+        'node.kubernetes.io/exclude-from-external-load-balancers']) &&
+        variables.annotations.all(key, key in ['lastcall/state', 'lastcall/load-balancer-request'] ||
+        key.startsWith('lastcall/notice-') ||
         key == 'lastcall/drain' && !(key in variables.annotationsAfter))
     - reason: Forbidden
       message: of a Node's status, an agent may change only its own Node's LastcallDrained condition
@@ -723,7 +731,9 @@ spec:
         !owner.?controller.orValue(false) && !owner.?blockOwnerDeletion.orValue(false))
     - reason: Forbidden
       message: an agent may create only the ConfigMaps and Leases that agents share
-      expression: "!(variables.resource in ['configmaps', 'leases']) || object.metadata.name in ['lastcall-survey']"
+      expression: >-
+        !(variables.resource in ['configmaps', 'leases']) ||
+        object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks', 'lastcall-recheck']
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source
       expression: variables.resource != 'events' || dyn(object).?source.?component.orValue('') == 'lastcall'

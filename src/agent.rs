@@ -6,6 +6,7 @@ pub mod engine;
 mod execute;
 pub mod load_balancers;
 mod probes;
+mod recheck;
 mod relay;
 mod systemd;
 
@@ -60,7 +61,7 @@ pub async fn run(mut config: Config) -> Result<()> {
             _ = signals.next() => return Ok(()),
         };
         tracing::info!(instance = instance.id, region, "identified the instance");
-        let services = Services::connect(&config, kubernetes, region, reporter).await;
+        let services = Services::connect(&config, kubernetes, Some(imds.clone()), region, reporter).await;
         let node = config.node_name.clone().map_or(NodeIdentity::Unknown, NodeIdentity::Named);
         let load_balancers = LoadBalancers::start(services.clone(), &instance, !config.dry_run);
         let mut engine = Engine::new(services.clone(), &load_balancers, instance.clone(), node, config.dry_run);
@@ -72,6 +73,7 @@ pub async fn run(mut config: Config) -> Result<()> {
             instance.clone(),
             config.node_name.clone(),
             config.dry_run,
+            config.recheck_interval,
         )]);
         let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
@@ -128,15 +130,19 @@ async fn start_up(
     instance: Instance,
     node: Option<String>,
     dry_run: bool,
+    recheck_interval: Duration,
 ) {
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
-    let sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
+    let _sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
     Box::pin(check::at_start(&services, &instance, node.as_deref(), dry_run)).await;
     if !dry_run && !candidates(&services.kubernetes).await.whole {
-        load_balancers.discover_first().await;
+        load_balancers.discover_cluster(false).await;
+        recheck::show(&services, Box::pin(recheck::find_denied(&services)).await);
     }
     tracing::debug!("start-up is over");
-    sweeper.join_all().await;
+    if !dry_run {
+        Box::pin(recheck::run(services, load_balancers, instance.id, recheck_interval)).await;
+    }
 }
 
 /// Runs the engine until a signal, or until the end of the drain that the host's shutdown starts.

@@ -1,6 +1,7 @@
 //! The AWS adapter.
 
 mod autoscaling;
+mod ec2;
 pub mod imds;
 mod load_balancers;
 mod queue;
@@ -10,10 +11,12 @@ use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
+use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use crate::model::AWS_CALL_TIMEOUT;
+
+pub use autoscaling::is_load_balancer;
 
 #[derive(Clone)]
 pub struct Aws {
@@ -21,6 +24,7 @@ pub struct Aws {
     target_groups: aws_sdk_elasticloadbalancingv2::Client,
     classic: aws_sdk_elasticloadbalancing::Client,
     queue: aws_sdk_sqs::Client,
+    config: SdkConfig,
 }
 
 impl Aws {
@@ -41,6 +45,15 @@ impl Aws {
             target_groups: aws_sdk_elasticloadbalancingv2::Client::new(&config),
             classic: aws_sdk_elasticloadbalancing::Client::new(&config),
             queue: aws_sdk_sqs::Client::new(&config),
+            config,
+        }
+    }
+
+    pub fn partition(&self) -> &'static str {
+        match self.config.region().map_or("", |region| region.as_ref()) {
+            region if region.starts_with("cn-") => "aws-cn",
+            region if region.starts_with("us-gov-") => "aws-us-gov",
+            _ => "aws",
         }
     }
 }
@@ -53,12 +66,20 @@ pub struct Failure {
 }
 
 impl Failure {
+    fn refused(code: &str, message: &str) -> Self {
+        Self { code: code.to_owned(), message: format!("{code}: {message:.400}") }
+    }
+
+    fn unanswered(why: impl ToString) -> Self {
+        Self { code: String::new(), message: format!("no answer from AWS: {:.400}", why.to_string()) }
+    }
+
     pub fn is_throttled(&self) -> bool {
-        self.code.starts_with("Throttling") || self.code == "RequestThrottled"
+        self.code.starts_with("Throttling") || matches!(self.code.as_str(), "RequestThrottled" | "RequestLimitExceeded")
     }
 
     pub fn is_denied(&self) -> bool {
-        self.code.starts_with("AccessDenied")
+        self.code.starts_with("AccessDenied") || self.code == "UnauthorizedOperation"
     }
 
     /// The caller was let in, and the request itself was found wanting.
@@ -88,13 +109,8 @@ where
 {
     fn from(error: SdkError<E, R>) -> Self {
         match error.code() {
-            Some(code) => {
-                Self { code: code.to_owned(), message: format!("{code}: {:.400}", error.message().unwrap_or_default()) }
-            }
-            None => Self {
-                code: String::new(),
-                message: format!("no answer from AWS: {:.400}", anyhow::Error::new(error).root_cause().to_string()),
-            },
+            Some(code) => Self::refused(code, error.message().unwrap_or_default()),
+            None => Self::unanswered(anyhow::Error::new(error).root_cause()),
         }
     }
 }

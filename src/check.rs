@@ -4,7 +4,10 @@ mod cloud;
 pub mod cluster;
 mod consul;
 mod gate;
+mod host;
+pub mod load_balancer_rights;
 pub mod rights;
+mod shared;
 mod start;
 
 use serde::{Deserialize, Serialize};
@@ -12,8 +15,11 @@ use serde::{Deserialize, Serialize};
 pub use cloud::check_cloud;
 pub use consul::check_consul;
 pub use gate::check_gate;
+pub use host::{check_clocks, check_confinement};
+pub use shared::share;
 pub use start::at_start;
 
+pub const IAM_FIX: &str = "attach the policy that lastcall iam-policy prints";
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

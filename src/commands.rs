@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod drain;
+pub mod iam_policy;
 pub mod plan;
 mod print;
 pub mod prune;
@@ -42,7 +43,7 @@ pub fn completions(shell: clap_complete::Shell) {
 }
 
 async fn services(config: &Config, kubernetes: Kubernetes, region: Option<String>) -> Arc<Services> {
-    Services::connect(config, kubernetes, region, Reporter::default()).await
+    Services::connect(config, kubernetes, None, region, Reporter::default()).await
 }
 
 /// A command makes its own load balancer calls, and takes no part in the fleet's.

@@ -19,6 +19,24 @@ use crate::report::webhook::{Webhook, try_template};
 
 const IMDS_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 const IMDS_MODE: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE";
+const QUOTED: &str = "in quotes, which would be taken as part of it; remove them";
+/// Read by libraries, which would use the quotes in silence.
+const FOREIGN_VARIABLES: [&str; 14] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_ROLE_ARN",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "CONSUL_HTTP_ADDR",
+    "CONSUL_HTTP_AUTH",
+    "CONSUL_HTTP_TOKEN",
+    "CONSUL_HTTP_TOKEN_FILE",
+    "CONSUL_TLS_SERVER_NAME",
+    "KUBECONFIG",
+];
 
 pub struct Config {
     pub policy: Policy,
@@ -29,6 +47,7 @@ pub struct Config {
     pub dry_run: bool,
     pub logging: Logging,
     pub shutdown_timeout: Duration,
+    pub recheck_interval: Duration,
     pub under_systemd: bool,
     pub webhook: Option<Webhook>,
     pub consul: Option<Arc<Consul>>,
@@ -56,13 +75,25 @@ fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
+/// No setting begins or ends in one, and a list that was quoted whole leaves one on its first and last items.
+fn is_quoted(text: &str) -> bool {
+    text.trim().trim_matches(['"', '\'']) != text.trim()
+}
+
 impl Reader {
     /// An empty value counts as not given, as it does in an environment file.
     fn read<T>(&mut self, flag: &str, value: &Option<String>, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         let text = given(value)?;
-        parse(text)
+        if is_quoted(text) { Err(QUOTED.to_owned()) } else { parse(text) }
             .map_err(|why| self.mistake(flag, format!("\"{:.80}\" is {why}", text.escape_debug().to_string())))
             .ok()
+    }
+
+    /// For a value that may be a secret, and may end in a quote of its own.
+    fn refuse_quotes(&mut self, flag: &str, value: Option<&str>) {
+        if value.is_some_and(|text| text.trim().starts_with(['"', '\''])) {
+            self.mistake(flag, format!("its value is {QUOTED}"));
+        }
     }
 
     fn mistake(&mut self, flag: &str, what: impl std::fmt::Display) {
@@ -76,10 +107,13 @@ impl Reader {
         let on_rebalance =
             [("ignore", OnRebalance::Ignore), ("cordon", OnRebalance::Cordon), ("drain", OnRebalance::Drain)];
         let groups = settings.target_group.iter().flat_map(|names| names.split_whitespace());
-        let mut target_groups: Vec<String> = groups.map(str::to_owned).collect();
+        let as_given = |text: &str| Ok(text.to_owned());
+        let mut target_groups: Vec<String> =
+            groups.filter_map(|name| self.read("--target-group", &Some(name.to_owned()), as_given)).collect();
+        let hook_pattern = self.read("--lifecycle-hook", &settings.lifecycle_hook, as_given);
         target_groups.sort();
         Policy {
-            hook_pattern: WildMatch::new_case_insensitive(given(&settings.lifecycle_hook).unwrap_or("lastcall*")),
+            hook_pattern: WildMatch::new_case_insensitive(hook_pattern.as_deref().unwrap_or("lastcall*")),
             queue_url: self.read("--queue-url", &settings.queue_url, parse_queue_url),
             drain_timeout: self.read("--drain-timeout", &settings.drain_timeout, parse_timeout),
             surge_timeout: self.read("--surge-timeout", &settings.surge_timeout, parse_timeout).unwrap_or(seconds(300)),
@@ -124,6 +158,9 @@ impl Reader {
 
     /// These values are secrets, so no mistake quotes them.
     fn webhook(&mut self, agent: &AgentSettings) -> Option<Webhook> {
+        self.refuse_quotes("--webhook-url", given(&agent.webhook_url));
+        self.refuse_quotes("--webhook-template", given(&agent.webhook_template));
+        agent.webhook_header.iter().for_each(|lines| self.refuse_quotes("--webhook-header", Some(lines)));
         let template = given(&agent.webhook_template).map(str::to_owned);
         if let Some(Err(error)) = template.as_deref().map(try_template) {
             self.mistake("--webhook-template", error);
@@ -155,6 +192,7 @@ impl Config {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Vec<String>> {
         let mut reader = Reader::default();
+        FOREIGN_VARIABLES.iter().for_each(|name| reader.refuse_quotes(name, variable(name).as_deref()));
         let modes = [("ipv4", "http://169.254.169.254"), ("ipv6", "http://[fd00:ec2::254]")];
         let default_endpoint =
             reader.read(IMDS_MODE, &variable(IMDS_MODE), |text| choose(text, &modes)).unwrap_or(modes[0].1);
@@ -176,6 +214,9 @@ impl Config {
             shutdown_timeout: reader
                 .read("--shutdown-timeout", &agent.shutdown_timeout, parse_timeout)
                 .unwrap_or(seconds(120)),
+            recheck_interval: reader
+                .read("--recheck-interval", &agent.recheck_interval, parse_timeout)
+                .unwrap_or(seconds(30 * 60)),
             under_systemd: variable("NOTIFY_SOCKET").is_some(),
             webhook: reader.webhook(agent),
         };
@@ -256,6 +297,20 @@ mod tests {
         assert_eq!(endpoint(&[]), "http://169.254.169.254");
         assert_eq!(endpoint(&[(IMDS_MODE, "IPv6")]), "http://[fd00:ec2::254]");
         assert_eq!(endpoint(&[(IMDS_MODE, "IPv6"), (IMDS_ENDPOINT, "http://127.0.0.1:1")]), "http://127.0.0.1:1/");
+    }
+
+    #[test]
+    fn a_value_in_quotes_is_refused_by_name() {
+        let settings = Settings {
+            lifecycle_hook: Some("\"lastcall*\"".into()),
+            target_group: vec!["'a".into(), "b'".into()],
+            drain_timeout: Some("\"5m\"\r".into()),
+            ..Settings::default()
+        };
+        let variable = |name: &str| (name == "AWS_SECRET_ACCESS_KEY").then(|| "\"secret\"".to_owned());
+        let mistakes = Config::read(&settings, &AgentSettings::default(), variable).err().unwrap();
+        assert!(mistakes.len() == 5 && mistakes.iter().all(|mistake| mistake.contains("in quotes")), "{mistakes:?}");
+        assert!(!mistakes.concat().contains("secret"));
     }
 
     #[test]

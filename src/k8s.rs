@@ -2,6 +2,7 @@
 
 mod advice;
 mod calls;
+mod connection;
 mod events;
 pub mod facts;
 pub mod gate;
@@ -16,20 +17,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures::AsyncReadExt;
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::api::{Patch, PatchParams};
-use kube::client::ConfigExt;
 use kube::core::{ApiResource, Request};
 use kube::{Client, Config};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tower::{BoxError, ServiceBuilder};
 
 use crate::model::time::seconds;
+use connection::{Connector, connector};
 use raw::Raw;
 
 pub use watch::Watches;
@@ -120,46 +117,6 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
 
 fn path(kind: &ApiResource, namespace: &str) -> Request {
     Request::new(<Raw as kube::Resource>::url_path(kind, Some(namespace).filter(|namespace| !namespace.is_empty())))
-}
-
-/// Opens another HTTP/2 connection. The credentials are loaded once, since that may run a command.
-type Connector = Arc<dyn Fn() -> Client + Send + Sync>;
-
-/// kube's own client speaks HTTP/1, where each watch and each parallel eviction costs a TLS connection,
-/// and where a dead connection goes unnoticed.
-fn connector(config: &Config) -> Result<Connector> {
-    if config.proxy_url.is_some() || config.tls_server_name.is_some() {
-        let client = Client::try_from(config.clone())?;
-        return Ok(Arc::new(move || client.clone()));
-    }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let tls = config.rustls_client_config().context("cannot use the Kubernetes certificates")?;
-    let https =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().wrap_connector(tcp);
-    let layers = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_request(|mut request: http::Request<kube::client::Body>| {
-            request
-                .headers_mut()
-                .insert(http::header::USER_AGENT, http::HeaderValue::from_static(crate::model::names::USER_AGENT));
-            request
-        })
-        .map_err(BoxError::from);
-    let namespace = config.default_namespace.clone();
-    Ok(Arc::new(move || {
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_idle_timeout(None)
-            .http2_keep_alive_interval(seconds(15))
-            .http2_keep_alive_timeout(seconds(10))
-            .build::<_, kube::client::Body>(https.clone());
-        Client::new(layers.service(http), namespace.clone())
-    }))
 }
 
 /// A failed call. `code` is the HTTP status, or 0 if there was no answer.

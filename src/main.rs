@@ -41,6 +41,9 @@ async fn run(command: Command) -> Result<bool> {
         Command::Plan { node, notice, output, settings } => {
             Box::pin(commands::plan::run(configure(&settings, &no_agent)?, &node, notice, output.format)).await
         }
+        Command::IamPolicy { cluster, partition, settings } => {
+            Box::pin(commands::iam_policy::run(configure(&settings, &no_agent)?, &cluster, partition)).await
+        }
         Command::Drain { nodes, selector, max_unavailable, timeout, output } => {
             Box::pin(commands::drain::run(&nodes, selector.as_deref(), max_unavailable, timeout, output.format)).await
         }

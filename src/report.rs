@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::k8s::Kubernetes;
 use crate::model::time::{Time, millis};
-use crate::model::{Action, CallKey, ConsulCall, Event, Observation, Outcome, PodChange, Reason};
+use crate::model::{Action, Call, CallKey, ConsulCall, Event, Observation, Outcome, PodChange, Reason};
 use webhook::Webhook;
 
 pub use metrics::Metrics;
@@ -85,6 +85,19 @@ impl Reporter {
     pub fn observed(&self, observation: &Observation) {
         if matches!(observation, Observation::WatchFailed(..)) {
             self.metrics.failed("watch");
+        }
+    }
+
+    /// The key of a write that Kubernetes has accepted, which may yet prove to have had no effect.
+    pub fn written(&self, observation: &Observation) -> Option<CallKey> {
+        if let Observation::Answered(action, Ok(Outcome::Written(_))) = observation { Some(action.key()) } else { None }
+    }
+
+    pub fn judged(&self, key: &CallKey, call: &Call) {
+        let Some(error) = &call.error else { return };
+        self.metrics.failed(key.operation);
+        if call.failures == 1 {
+            tracing::warn!(operation = key.operation, object = key.object, error, "a call failed");
         }
     }
 

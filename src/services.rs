@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::aws::Aws;
+use crate::aws::imds::Imds;
 use crate::config::Config;
 use crate::consul::Consul;
 use crate::fleet::load_balancers::Candidates;
@@ -16,6 +17,8 @@ pub struct Services {
     pub policy: Policy,
     pub kubernetes: Kubernetes,
     pub aws: Aws,
+    /// Only an agent is on the instance.
+    pub imds: Option<Imds>,
     pub consul: Option<Arc<Consul>>,
     pub reporter: Reporter,
 }
@@ -24,11 +27,12 @@ impl Services {
     pub async fn connect(
         config: &Config,
         kubernetes: Kubernetes,
+        imds: Option<Imds>,
         region: Option<String>,
         reporter: Reporter,
     ) -> Arc<Self> {
         let (policy, consul) = (config.policy.clone(), config.consul.clone());
-        Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, consul, reporter })
+        Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, imds, consul, reporter })
     }
 }
 

@@ -65,7 +65,9 @@ impl Engine {
         let began = Instant::now();
         while let Some(observation) = next {
             self.services.reporter.observed(&observation);
+            let written = self.services.reporter.written(&observation);
             self.books.observe(observation, Time::now(), fastrand::f64());
+            written.into_iter().for_each(|key| self.services.reporter.judged(&key, &self.books.picture.calls[&key]));
             next = self.observations.try_recv().ok();
         }
         let plan = plan(&self.services.policy, &self.books.picture, &self.books.plan.saved, Time::now());

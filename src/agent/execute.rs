@@ -40,11 +40,17 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
             Box::pin(kubernetes.set_condition(node, condition, *flips)).await?
         }
         Action::ChangePod(pod, change) => Box::pin(kubernetes.change_pod(pod, change)).await?,
+        Action::ReadMetadata(topic) => {
+            Outcome::Notices(Box::pin(services.imds.as_ref().context("not on the instance")?.notices(*topic)).await?)
+        }
+        Action::ReadInstanceState => Outcome::InstanceState(Box::pin(aws.instance_state(&instance.id)).await?),
+        Action::ReadRetention(group) => Outcome::Retains(Box::pin(aws.group_facts(group, false)).await?.retains),
         Action::ReadMembership => Outcome::Membership(Box::pin(aws.membership(&instance.id)).await?),
         Action::ReadHooks(group) => Outcome::Hooks(Box::pin(aws.termination_hooks(group)).await?),
         Action::ReadAttached(group) => Outcome::Attached(Box::pin(aws.attached(group)).await?),
         Action::Heartbeat(hook) => Box::pin(aws.heartbeat(hook, &instance.id)).await?,
-        Action::Complete(hook) => Box::pin(aws.complete(hook, &instance.id)).await?,
+        Action::Complete(hook) => Box::pin(aws.complete(hook, &instance.id, "CONTINUE")).await?,
+        Action::Abandon(hook) => Box::pin(aws.complete(hook, &instance.id, "ABANDON")).await?,
         Action::ReadGroup(_) | Action::ReadDelay(_) | Action::ReadTargets(_) | Action::Deregister(..) => {
             bail!("the fleet makes this call")
         }

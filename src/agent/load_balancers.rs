@@ -64,9 +64,9 @@ impl LoadBalancers {
         client
     }
 
-    /// Takes the fleet's first discovery, unless there is one or another agent is at it.
-    pub async fn discover_first(&self) {
-        self.io.send(Event::DiscoverFirst);
+    /// Learns which groups hold the cluster's nodes, unless another agent is at it or, without `is_repeat`, has done it.
+    pub async fn discover_cluster(&self, is_repeat: bool) {
+        self.io.send(Event::DiscoverCluster { is_repeat });
         self.io.first_discovery_over.notified().await;
     }
 }

@@ -147,9 +147,9 @@ impl Io {
                 other => Finding::Hooks(other, Vec::new()),
             },
             Errand::ReadGroups(group) => {
-                let theirs = Box::pin(aws.group_facts(&group)).await?;
+                let theirs = Box::pin(aws.group_facts(&group, true)).await?;
                 let own = match Box::pin(aws.membership(&self.own.id)).await? {
-                    Some(own) => Box::pin(aws.group_facts(&own.group)).await?,
+                    Some(own) => Box::pin(aws.group_facts(&own.group, false)).await?,
                     None => GroupFacts::default(),
                 };
                 Finding::Groups { theirs, own }

@@ -1,5 +1,9 @@
 //! Auto Scaling: the instance's state, its group's hooks, and their lifecycle actions.
 
+use std::collections::BTreeSet;
+
+use aws_sdk_autoscaling::types::RetentionAction;
+
 use super::{Aws, Failure};
 use crate::model::notice::HookName;
 use crate::model::time::signed_seconds;
@@ -14,6 +18,24 @@ impl Aws {
             group: details.auto_scaling_group_name.unwrap_or_default(),
             state: details.lifecycle_state.unwrap_or_default(),
         }))
+    }
+
+    /// The Auto Scaling groups that these instances are in.
+    pub async fn groups_of(&self, instances: &[String]) -> Result<BTreeSet<String>, Failure> {
+        const MOST_IDS: usize = 50;
+        let mut groups = BTreeSet::new();
+        for ids in instances.chunks(MOST_IDS) {
+            let answer =
+                self.autoscaling.describe_auto_scaling_instances().set_instance_ids(Some(ids.to_vec())).send().await?;
+            groups.extend(
+                answer
+                    .auto_scaling_instances
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|details| details.auto_scaling_group_name),
+            );
+        }
+        Ok(groups)
     }
 
     pub async fn termination_hooks(&self, group: &str) -> Result<Vec<Hook>, Failure> {
@@ -39,25 +61,45 @@ impl Aws {
         let target_groups =
             self.autoscaling.describe_load_balancer_target_groups().auto_scaling_group_name(group).max_records(100);
         let classic = self.autoscaling.describe_load_balancers().auto_scaling_group_name(group).max_records(100);
-        let (target_groups, classic) = tokio::join!(target_groups.send(), classic.send());
+        let (target_groups, classic, sources) =
+            tokio::join!(target_groups.send(), classic.send(), self.traffic_sources(group));
+        // The IAM policy of version 1 does not allow this call.
+        let sources = sources.or_else(|failure| if failure.is_denied() { Ok(Vec::new()) } else { Err(failure) })?;
+        let sources = sources.into_iter().filter(|(kind, _)| is_load_balancer(kind)).map(|(_, identifier)| identifier);
         let arns = target_groups?
             .load_balancer_target_groups
             .into_iter()
             .flatten()
             .filter_map(|state| state.load_balancer_target_group_arn);
         let names = classic?.load_balancers.into_iter().flatten().filter_map(|state| state.load_balancer_name);
-        Ok(arns.chain(names).map(TargetGroup).collect())
+        Ok(BTreeSet::from_iter(arns.chain(names).chain(sources)).into_iter().map(TargetGroup).collect())
     }
 
-    pub async fn group_facts(&self, group: &str) -> Result<GroupFacts, Failure> {
-        let answer = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(group).send().await?;
+    /// Each with its type first, such as `elbv2` or `vpc-lattice`.
+    pub async fn traffic_sources(&self, group: &str) -> Result<Vec<(String, String)>, Failure> {
+        let mut pages =
+            self.autoscaling.describe_traffic_sources().auto_scaling_group_name(group).into_paginator().send();
+        let mut sources = Vec::new();
+        while let Some(page) = pages.try_next().await? {
+            sources.extend(
+                page.traffic_sources.into_iter().flatten().filter_map(|source| source.r#type.zip(source.identifier)),
+            );
+        }
+        Ok(sources)
+    }
+
+    pub async fn group_facts(&self, group: &str, with_instances: bool) -> Result<GroupFacts, Failure> {
+        let call = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(group);
+        let answer = call.include_instances(with_instances).send().await?;
         let Some(group) = answer.auto_scaling_groups().first() else { return Ok(GroupFacts::default()) };
         let clusters = group.tags().iter().filter_map(|tag| match (tag.key()?, tag.value()?) {
             ("eks:cluster-name" | "KubernetesCluster", name) => Some(name),
             (key, "owned") => key.strip_prefix("kubernetes.io/cluster/"),
             _ => None,
         });
+        let triggers = group.instance_lifecycle_policy().and_then(|policy| policy.retention_triggers());
         Ok(GroupFacts {
+            retains: triggers.and_then(|triggers| triggers.terminate_hook_abandon()) == Some(&RetentionAction::Retain),
             instances: group.instances().iter().filter_map(|instance| instance.instance_id.clone()).collect(),
             clusters: clusters.map(str::to_owned).collect(),
         })
@@ -68,14 +110,19 @@ impl Aws {
         acted(call.lifecycle_hook_name(&hook.name).instance_id(instance).send().await.map(drop).map_err(Failure::from))
     }
 
-    pub async fn complete(&self, hook: &HookName, instance: &str) -> Result<Outcome, Failure> {
+    pub async fn complete(&self, hook: &HookName, instance: &str, result: &str) -> Result<Outcome, Failure> {
         let call = self
             .autoscaling
             .complete_lifecycle_action()
             .auto_scaling_group_name(&hook.group)
-            .lifecycle_action_result("CONTINUE");
+            .lifecycle_action_result(result);
         acted(call.lifecycle_hook_name(&hook.name).instance_id(instance).send().await.map(drop).map_err(Failure::from))
     }
+}
+
+/// Whether a traffic source of this type is one that lastcall leaves.
+pub fn is_load_balancer(kind: &str) -> bool {
+    matches!(kind, "elb" | "elbv2")
 }
 
 fn acted(answer: Result<(), Failure>) -> Result<Outcome, Failure> {

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::header::DATE;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::MissedTickBehavior;
 
+use crate::model::clock::{self, Server};
+use crate::model::notice::Notice;
 use crate::model::notice::message::is_instance_id;
 use crate::model::notice::metadata::Topic;
 use crate::model::time::{Time, millis, seconds};
@@ -65,6 +68,10 @@ impl Imds {
             hostname: hostname.and_then(|names| names.split_whitespace().next().map(str::to_lowercase)),
         };
         Ok((instance, document.region))
+    }
+
+    pub async fn notices(&self, topic: Topic) -> Result<Vec<Notice>> {
+        read(topic, self.get(topic.path()).await?.as_deref())
     }
 
     async fn document(&self) -> Result<Document> {
@@ -148,12 +155,9 @@ impl Imds {
         let (mut known, mut failures): (Option<Option<String>>, u32) = (None, 0);
         while !observations.is_closed() {
             ticks.tick().await;
-            let news = self.get(topic.path()).await.and_then(|body| match &body {
-                _ if known.as_ref() == Some(&body) => Ok(None),
-                None => Ok(Some((body, Vec::new()))),
-                Some(text) => {
-                    Ok(Some((body.clone(), topic.read(text, Time::now()).context("IMDS gave an unreadable answer")?)))
-                }
+            let news = self.get(topic.path()).await.and_then(|body| match known.as_ref() == Some(&body) {
+                true => Ok(None),
+                false => read(topic, body.as_deref()).map(|notices| Some((body, notices))),
             });
             match news {
                 Ok(news) => {
@@ -175,9 +179,15 @@ impl Imds {
     }
 }
 
+fn read(topic: Topic, body: Option<&str>) -> Result<Vec<Notice>> {
+    body.map_or(Ok(Vec::new()), |text| topic.read(text, Time::now()).context("IMDS gave an unreadable answer"))
+}
+
 async fn fetch(request: RequestBuilder) -> Result<(StatusCode, String)> {
     let unanswered = |error: reqwest::Error| anyhow!("no answer from IMDS: {}", anyhow!(error).root_cause());
+    let sent = clock::uptime();
     let mut response = request.send().await.map_err(unanswered)?;
+    response.headers().get(DATE).into_iter().for_each(|date| clock::record(Server::Imds, date.as_bytes(), sent));
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
         body.extend_from_slice(&chunk);

@@ -6,6 +6,7 @@ use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState, LoadBalancerD
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealthDescription};
 
 use super::{Aws, Failure};
+use crate::model::iam::Tags;
 use crate::model::time::{seconds, signed_seconds};
 use crate::model::{GroupSummary, Health, Target, TargetGroup, TargetHealth, TargetType};
 
@@ -73,6 +74,24 @@ impl Aws {
             })
         };
         delay.or_else(|failure| failure.means(DELETED, Duration::ZERO))
+    }
+
+    /// `None` for one that has been deleted.
+    pub async fn tags(&self, group: &TargetGroup) -> Result<Option<Tags>, Failure> {
+        let tags = if group.is_classic() {
+            let answer = self.classic.describe_tags().load_balancer_names(&group.0).send().await;
+            answer.map_err(Failure::from).map(|answer| {
+                let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|of| of.tags).flatten();
+                tags.filter_map(|tag| Some((tag.key, tag.value?))).collect()
+            })
+        } else {
+            let answer = self.target_groups.describe_tags().resource_arns(&group.0).send().await;
+            answer.map_err(Failure::from).map(|answer| {
+                let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|of| of.tags).flatten();
+                tags.filter_map(|tag| tag.key.zip(tag.value)).collect()
+            })
+        };
+        tags.map(Some).or_else(|failure| failure.means(DELETED, None))
     }
 
     pub async fn deregister(&self, group: &TargetGroup, targets: &[Target]) -> Result<(), Failure> {

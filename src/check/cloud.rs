@@ -1,19 +1,21 @@
 //! The AWS side: permissions, the hook, the load balancers and the queue.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Finding;
-use crate::aws::Failure;
+use super::load_balancer_rights::{self, NO_INSTANCE, no_target};
+use super::{Finding, IAM_FIX};
+use crate::aws::{Failure, is_load_balancer};
 use crate::fleet::load_balancers::{Candidates, Scope, is_named, pass_time};
 use crate::model::Policy;
 use crate::model::notice::HookName;
 use crate::model::notice::INTERRUPTION_WARNING;
 use crate::model::time::spell;
-use crate::model::{GroupSummary, Hook, Instance, Target, TargetGroup, TargetType, counted};
+use crate::model::{GroupSummary, Hook, Instance, TargetGroup, TargetType, counted};
 use crate::services::Services;
 
-/// No instance has this id, so a call that names it changes nothing.
-const NO_INSTANCE: &str = "i-00000000000000000";
+/// Before any discovery, this many candidates are read to find one that holds the node.
+const FIRST_CANDIDATES: usize = 5;
 /// Past this, a discovery takes half of a spot notice.
 const MANY_CANDIDATES: usize = 300;
 
@@ -22,6 +24,8 @@ const MANY_CANDIDATES: usize = 300;
 struct Permissions {
     allowed: usize,
     denied: Vec<&'static str>,
+    /// Denied, though a drain can do without them.
+    lacking: Vec<&'static str>,
     other: Option<Failure>,
 }
 
@@ -33,6 +37,14 @@ impl Permissions {
             Err(failure) => self.other = self.other.take().or(Some(failure.clone())),
         }
         result.ok()
+    }
+
+    fn record_optional<T>(&mut self, action: &'static str, result: Result<T, Failure>) -> Option<T> {
+        if result.as_ref().is_err_and(Failure::is_denied) {
+            self.lacking.push(action);
+            return None;
+        }
+        self.record(action, result)
     }
 
     /// For a change aimed at nothing: AWS checks the permission before it finds that out.
@@ -47,11 +59,10 @@ impl Permissions {
         self.denied.dedup();
         let mut findings = Vec::new();
         if !self.denied.is_empty() {
-            findings.push(Finding::failed(
-                "IAM",
-                format!("not allowed: {}", self.denied.join(", ")),
-                "attach the policy in daemonset/iam-policy.json",
-            ));
+            findings.push(Finding::failed("IAM", format!("not allowed: {}", self.denied.join(", ")), IAM_FIX));
+        }
+        if !self.lacking.is_empty() {
+            findings.push(Finding::warning("IAM", format!("not allowed: {}", self.lacking.join(", ")), IAM_FIX));
         }
         findings.extend(self.other.map(|failure| match failure.is_throttled() {
             true => Finding::warning(
@@ -77,6 +88,8 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
         return permissions.findings();
     }
 
+    permissions.record_optional("ec2:DescribeInstances", Box::pin(aws.instance_state(&instance.id)).await);
+
     let mut longest_delay = known.longest_delay();
     let scope = Scope::of(instance, policy);
     let target_groups =
@@ -97,9 +110,15 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
         findings.extend(judge_candidates(policy, &listed));
         for is_classic in [false, true] {
             if let Some(listed) = listed.iter().find(|listed| listed.group.is_classic() == is_classic) {
-                Box::pin(try_group(services, &listed.group, &mut permissions)).await;
+                Box::pin(try_reads(services, &listed.group, &mut permissions)).await;
             }
         }
+        let mut ours = load_balancer_rights::of_cluster(services, known).await;
+        for GroupSummary { group, .. } in listed.into_iter().take(if known.whole { 0 } else { FIRST_CANDIDATES }) {
+            let members = Box::pin(aws.members(&group)).await.unwrap_or_default();
+            ours.extend(members.iter().any(|member| member.target.id == instance.id).then_some(group));
+        }
+        findings.extend(Box::pin(try_writes(services, ours, &mut permissions)).await);
     }
 
     match membership {
@@ -115,17 +134,28 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
             {
                 findings.extend(judge_hooks(policy, &member.group, &hooks, longest_delay));
             }
-            if policy.queue_url.is_some() {
-                permissions
-                    .record("autoscaling:DescribeAutoScalingGroups", Box::pin(aws.group_facts(&member.group)).await);
-            }
+            permissions
+                .record("autoscaling:DescribeAutoScalingGroups", Box::pin(aws.group_facts(&member.group, false)).await);
+            let sources = Box::pin(aws.traffic_sources(&member.group)).await;
+            let sources =
+                permissions.record_optional("autoscaling:DescribeTrafficSources", sources).into_iter().flatten();
+            findings.extend(sources.filter(|(kind, _)| !is_load_balancer(kind)).map(|(kind, identifier)| {
+                let message = format!("lastcall does not leave the {kind} traffic source {identifier}");
+                Finding::warning(
+                    "Balancers",
+                    message,
+                    "on spot instances, its requests may fail until its health checks do",
+                )
+            }));
             let hook = HookName { group: member.group, name: "lastcall-check".into() };
             permissions.note_probe(
                 "autoscaling:RecordLifecycleActionHeartbeat",
                 Box::pin(aws.heartbeat(&hook, NO_INSTANCE)).await,
             );
-            permissions
-                .note_probe("autoscaling:CompleteLifecycleAction", Box::pin(aws.complete(&hook, NO_INSTANCE)).await);
+            permissions.note_probe(
+                "autoscaling:CompleteLifecycleAction",
+                Box::pin(aws.complete(&hook, NO_INSTANCE, "CONTINUE")).await,
+            );
         }
         Some(None) => findings.push(Finding::skipped("Hook", "the instance is in no Auto Scaling group")),
         None => {}
@@ -143,27 +173,38 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
     findings
 }
 
-async fn try_group(services: &Services, group: &TargetGroup, permissions: &mut Permissions) {
-    let [members, delay, deregister, register] = match group.is_classic() {
-        true => [
-            "elasticloadbalancing:DescribeInstanceHealth",
-            "elasticloadbalancing:DescribeLoadBalancerAttributes",
-            "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
-            "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
-        ],
-        false => [
-            "elasticloadbalancing:DescribeTargetHealth",
-            "elasticloadbalancing:DescribeTargetGroupAttributes",
-            "elasticloadbalancing:DeregisterTargets",
-            "elasticloadbalancing:RegisterTargets",
-        ],
+async fn try_reads(services: &Services, group: &TargetGroup, permissions: &mut Permissions) {
+    let [members, delay] = match group.is_classic() {
+        true => ["elasticloadbalancing:DescribeInstanceHealth", "elasticloadbalancing:DescribeLoadBalancerAttributes"],
+        false => ["elasticloadbalancing:DescribeTargetHealth", "elasticloadbalancing:DescribeTargetGroupAttributes"],
     };
     permissions.record(members, services.aws.members(group).await);
     permissions.record(delay, services.aws.delay(group).await);
-    let nothing = [Target { id: NO_INSTANCE.into(), ..Target::default() }];
-    // In this order, nothing is left behind even where the made-up instance is accepted.
-    permissions.note_probe(register, services.aws.register(group, &nothing).await);
-    permissions.note_probe(deregister, services.aws.deregister(group, &nothing).await);
+}
+
+/// Only on this cluster's own, since the policy covers no others.
+async fn try_writes(
+    services: &Services,
+    ours: BTreeSet<TargetGroup>,
+    permissions: &mut Permissions,
+) -> Option<Finding> {
+    for (is_classic, register) in [
+        (false, "elasticloadbalancing:RegisterTargets"),
+        (true, "elasticloadbalancing:RegisterInstancesWithLoadBalancer"),
+    ] {
+        if let Some(group) = ours.iter().find(|group| group.is_classic() == is_classic) {
+            // The deregistration follows, so nothing is left behind even where the made-up instance is accepted.
+            permissions.note_probe(register, services.aws.register(group, &no_target()).await);
+        }
+    }
+    let denied = load_balancer_rights::denied(&services.aws, ours).await;
+    permissions.denied.extend(denied.iter().map(|group| match group.is_classic() {
+        true => "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+        false => "elasticloadbalancing:DeregisterTargets",
+    }));
+    let names: Vec<String> = denied.iter().map(ToString::to_string).collect();
+    (!names.is_empty())
+        .then(|| Finding::failed("IAM", format!("not allowed to deregister from {}", names.join(", ")), IAM_FIX))
 }
 
 /// Receiving is not tried, because it would hide a real notice.

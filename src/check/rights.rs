@@ -58,7 +58,7 @@ pub const RIGHTS: &[Right] = &[
     right("eks.amazonaws.com", "targetgroupbindings", WATCH),
     Right { shared: &[SHARED], ..right("", "configmaps", &["get", "list", "watch", "create", "patch"]) },
     Right {
-        shared: &[Office::LOAD_BALANCERS.name, Office::CHECKS.name],
+        shared: &[Office::LOAD_BALANCERS.name, Office::CHECKS.name, Office::RECHECK.name],
         ..right("coordination.k8s.io", "leases", &["get", "create", "patch"])
     },
 ];

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use futures::FutureExt;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::{Finding, Level, check_cloud, check_consul, cluster, rights};
-use crate::driver::drive;
-use crate::fleet::checks::{self, Call, SharedChecks};
-use crate::model::names::SHARED;
-use crate::model::{Event, Instance, Office, Reason};
+use super::cloud::check_cloud;
+use super::consul::check_consul;
+use super::host::{check_clocks, check_confinement};
+use super::shared::share;
+use super::{Finding, Level, cluster, rights};
+use crate::fleet::checks::{Outcome, SharedChecks, Topic};
+use crate::model::{Event, Instance, Reason};
 use crate::services::{Services, candidates};
 
 /// Runs the checks as an agent starts, and reports what fails.
@@ -21,8 +22,12 @@ pub async fn at_start(services: &Arc<Services>, instance: &Instance, node: Optio
         if let Some(name) = node { kubernetes.node(name).await } else { kubernetes.labelled_node(&instance.id).await };
     let (node, pool) = found.ok().flatten().map(|node| (node.name, node.pool)).unzip();
     let mut findings = rights::check_rights(kubernetes).await;
-    findings.extend(shared_round(services, instance, &pool.unwrap_or_default(), dry_run).await);
+    findings.extend(shared_round(services, instance, pool.unwrap_or_default(), dry_run).await);
     findings.push(check_consul(services.consul.as_deref(), node.as_deref()).await);
+    findings.push(check_clocks());
+    if let Some(node) = &node {
+        findings.push(check_confinement(kubernetes, node).await);
+    }
     let failed = findings.iter().filter(|finding| finding.level == Level::Failed).count();
     services.reporter.metrics.checks_failed.set(failed as i64);
     for Finding { check, level, message, fix } in &findings {
@@ -46,65 +51,20 @@ pub async fn at_start(services: &Arc<Services>, instance: &Instance, node: Optio
 }
 
 /// Runs the costly checks if no agent of the pool has just now, and otherwise repeats what that agent found.
-async fn shared_round(services: &Arc<Services>, instance: &Instance, pool: &str, dry_run: bool) -> Vec<Finding> {
-    let ((events, inbox), (findings, mut found)) = (unbounded_channel(), unbounded_channel());
-    let io = Io { services: services.clone(), instance: instance.clone(), events, findings };
-    let machine = SharedChecks::new(&instance.id, pool, !dry_run, fastrand::u64(..));
-    let collected = async {
-        let mut all = Vec::new();
-        while let Some(Some(findings)) = found.recv().await {
-            all.extend(findings);
-        }
-        all
-    };
-    tokio::select! {
-        never = drive(machine, inbox, |call| Some(io.clone().call(call).boxed()), |()| async {}.boxed()) => match never {},
-        all = collected => all,
-    }
-}
-
-#[derive(Clone)]
-struct Io {
-    services: Arc<Services>,
-    instance: Instance,
-    events: UnboundedSender<checks::Event>,
-    /// `None` ends the round.
-    findings: UnboundedSender<Option<Vec<Finding>>>,
-}
-
-impl Io {
-    async fn call(self, call: Call) {
-        let kubernetes = &self.services.kubernetes;
-        let event = match call {
-            Call::Lease(call) => checks::Event::Lease(kubernetes.call_lease(Office::CHECKS, call).await),
-            Call::Read => {
-                let read = kubernetes.config_map(SHARED).await;
-                checks::Event::Read(read.map(|shared| shared.entries).map_err(|failure| failure.code == 403))
-            }
-            Call::Check => {
-                let findings = Box::pin(self.check()).await;
-                let notable = json!(Vec::from_iter(findings.iter().filter(|finding| finding.level >= Level::Warning)));
-                let _ = self.findings.send(Some(findings));
-                checks::Event::Checked(notable)
-            }
-            Call::Publish(entries) => {
-                let _ = kubernetes.post(SHARED, entries, None).await;
-                checks::Event::Published
-            }
-            Call::Finish(theirs) => {
-                let (by, findings) = theirs.unwrap_or_default();
-                let mut findings = Vec::<Finding>::deserialize(findings).unwrap_or_default();
-                findings.iter_mut().for_each(|finding| finding.message.push_str(&format!(" (as checked on {by})")));
-                return [Some(findings), None].into_iter().for_each(|part| drop(self.findings.send(part)));
-            }
-        };
-        let _ = self.events.send(event);
-    }
-
-    async fn check(&self) -> Vec<Finding> {
-        let (kubernetes, known) = (&self.services.kubernetes, candidates(&self.services.kubernetes).await);
+async fn shared_round(services: &Arc<Services>, instance: &Instance, pool: String, dry_run: bool) -> Vec<Finding> {
+    let machine = SharedChecks::new(&instance.id, Topic::StartUp(pool), !dry_run, fastrand::u64(..));
+    let (ours, instance) = (services.clone(), instance.clone());
+    let check = async move {
+        let known = candidates(&ours.kubernetes).await;
         let (cloud, cluster) =
-            tokio::join!(check_cloud(&self.services, &self.instance, &known), cluster::check_cluster(kubernetes));
-        [cloud, cluster.findings].concat()
-    }
+            tokio::join!(check_cloud(&ours, &instance, &known), cluster::check_cluster(&ours.kubernetes));
+        json!(Vec::from_iter(
+            cloud.into_iter().chain(cluster.findings).filter(|finding| finding.level >= Level::Warning)
+        ))
+    };
+    let Outcome { by, findings } = share(services, machine, check.boxed()).await;
+    let mut findings = Vec::<Finding>::deserialize(findings).unwrap_or_default();
+    let source = by.map(|by| format!(" (as checked on {by})")).unwrap_or_default();
+    findings.iter_mut().for_each(|finding| finding.message.push_str(&source));
+    findings
 }

@@ -7,7 +7,9 @@ use super::print;
 use crate::aws::imds::Imds;
 use crate::check::cluster::check_cluster;
 use crate::check::rights::check_rights;
-use crate::check::{Finding, HOP_LIMIT_HINT, Level, check_cloud, check_consul, check_gate};
+use crate::check::{
+    Finding, HOP_LIMIT_HINT, Level, check_clocks, check_cloud, check_confinement, check_consul, check_gate,
+};
 use crate::config::Config;
 use crate::config::cli::Format;
 use crate::k8s::Kubernetes;
@@ -49,7 +51,10 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     );
     findings.push(finding);
     findings.extend(rights);
-    findings.push(gate);
+    findings.extend([gate, check_clocks()]);
+    if let Some(node) = node.as_ref().filter(|_| !remote) {
+        findings.push(check_confinement(&kubernetes, &node.name).await);
+    }
 
     findings.push(check_consul(config.consul.as_deref(), node.as_ref().map(|node| node.name.as_str())).await);
 

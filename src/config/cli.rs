@@ -60,6 +60,20 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Print the agents' IAM policy, with its writes limited to this cluster; changes nothing
+    #[command(
+        after_help = "Examples:\n  lastcall iam-policy --cluster production > policy.json\n  lastcall iam-policy --cluster production --queue-url https://sqs.eu-west-1.amazonaws.com/111122223333/lastcall"
+    )]
+    IamPolicy {
+        /// The cluster's name, as the tags of its Auto Scaling groups and load balancers have it
+        #[arg(long, value_name = "NAME")]
+        cluster: String,
+        /// [default: the region's]
+        #[arg(long, ignore_case = true, value_parser = ["aws", "aws-cn", "aws-us-gov", "aws-eusc", "aws-iso", "aws-iso-b", "aws-iso-e", "aws-iso-f"])]
+        partition: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
     /// Ask nodes' agents to drain, and wait until they have
     #[command(
         after_help = "Examples:\n  lastcall drain ip-10-0-1-7.ec2.internal\n  lastcall drain --selector pool=old --max-unavailable 25% --timeout 1h"
@@ -221,6 +235,9 @@ pub struct AgentSettings {
     /// Under systemd, how long to drain when the host shuts down [default: 2m]
     #[arg(long, env = "LASTCALL_SHUTDOWN_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub shutdown_timeout: Option<String>,
+    /// How often the fleet looks for a load balancer that its IAM policy does not cover [default: 30m]
+    #[arg(long, env = "LASTCALL_RECHECK_INTERVAL", value_name = "DURATION", allow_hyphen_values = true)]
+    pub recheck_interval: Option<String>,
     /// Post each drain's start, trouble and end here, as JSON that Slack accepts
     #[arg(long, env = "LASTCALL_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
     pub webhook_url: Option<String>,

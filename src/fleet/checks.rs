@@ -1,4 +1,4 @@
-//! Shares the start-up checks that cost AWS calls or cluster-wide listings among the agents of a node pool.
+//! Shares among agents the checks that cost AWS calls or cluster-wide listings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,7 +20,36 @@ const MOST_FAILURES: u32 = 3;
 /// After this an agent checks alone, whoever holds the Lease.
 const LONGEST_WAIT: Duration = seconds(90);
 
-/// A node pool's latest round.
+/// Long enough to see a dead holder's Lease lapse. An agent that has waited this long for a recheck shows the last one.
+const LONGEST_RECHECK_WAIT: Duration = seconds(20);
+const RECHECK_ENTRY: &str = "recheck";
+
+pub enum Topic {
+    /// In that node pool.
+    StartUp(String),
+    /// Once in that long, in the whole cluster.
+    Recheck(Duration),
+}
+
+impl Topic {
+    fn office(&self) -> Office {
+        if let Self::StartUp(_) = self { Office::CHECKS } else { Office::RECHECK }
+    }
+
+    fn entry(&self) -> String {
+        if let Self::StartUp(pool) = self { format!("{PREFIX}{}", fingerprint(pool)) } else { RECHECK_ENTRY.to_owned() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The agent that checked, if it was another.
+    pub by: Option<String>,
+    /// `null` if none has.
+    pub findings: Value,
+}
+
+/// The latest round of a topic.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Round {
@@ -45,8 +74,7 @@ pub enum Call {
     Check,
     /// Sets entries, and removes those that are `null`.
     Publish(Value),
-    /// With the agent whose findings to repeat, unless this one has checked.
-    Finish(Option<(String, Value)>),
+    Finish(Outcome),
 }
 
 enum Stage {
@@ -61,14 +89,14 @@ enum Stage {
     /// With the entries that are out of date.
     Checking(Vec<String>),
     Checked(Vec<String>, Value),
-    Publishing,
-    Finishing(Option<(String, Value)>),
+    Publishing(Value),
+    Finishing(Outcome),
     Finished,
 }
 
 pub struct SharedChecks {
     identity: String,
-    entry: String,
+    topic: Topic,
     may_write: bool,
     election: Election,
     random: fastrand::Rng,
@@ -79,12 +107,13 @@ pub struct SharedChecks {
 }
 
 impl SharedChecks {
-    pub fn new(identity: &str, pool: &str, may_write: bool, seed: u64) -> Self {
+    pub fn new(identity: &str, topic: Topic, may_write: bool, seed: u64) -> Self {
         Self {
             identity: identity.to_owned(),
-            entry: format!("{PREFIX}{}", fingerprint(pool)),
+
             may_write,
-            election: Election::new(Office::CHECKS, identity),
+            election: Election::new(topic.office(), identity),
+            topic,
             random: fastrand::Rng::with_seed(seed),
             stage: Stage::Pausing(Time::default()),
             began: None,
@@ -93,27 +122,34 @@ impl SharedChecks {
         }
     }
 
+    pub fn office(&self) -> Office {
+        self.topic.office()
+    }
+
     fn pause(&mut self) -> Duration {
         seconds(1) + seconds(2).mul_f64(self.random.f64())
     }
 
     fn judge(&mut self, entries: &BTreeMap<String, String>, is_leading: bool, clock: &Clock) -> Stage {
+        let read = |text: &String| serde_json::from_str::<Round>(text).unwrap_or_default();
         // The time is another machine's. If either clock is far out, the cost is one more round.
-        let fresh = |text: &String| {
-            let round = serde_json::from_str::<Round>(text).ok()?;
-            (clock.wall < round.at + SHARED_FOR && round.at < clock.wall + SHARED_FOR).then_some(round)
+        let is_fresh = |round: &Round, lasts: Duration| clock.wall < round.at + lasts && round.at < clock.wall + lasts;
+        let (lasts, longest_wait) = match self.topic {
+            Topic::StartUp(_) => (SHARED_FOR, LONGEST_WAIT),
+            Topic::Recheck(interval) => (interval, LONGEST_RECHECK_WAIT),
         };
-        if let Some(Round { by, findings: Some(findings), .. }) = entries.get(&self.entry).and_then(fresh)
-            && by != self.identity
-        {
-            return Stage::Finishing(Some((by, findings)));
-        }
+        let last = entries.get(&self.topic.entry()).map(read).unwrap_or_default();
         let is_alone = !self.may_write
             || self.failures > MOST_FAILURES
             || matches!(self.election.standing, Standing::Unavailable(_))
-            || clock.now >= *self.began.get_or_insert(clock.now) + LONGEST_WAIT;
+            || clock.now >= *self.began.get_or_insert(clock.now) + longest_wait;
+        let will_do = is_fresh(&last, lasts) && last.findings.is_some() && last.by != self.identity;
+        if will_do || is_alone && !is_leading && matches!(self.topic, Topic::Recheck(_)) {
+            return Stage::Finishing(Outcome { by: Some(last.by), findings: last.findings.unwrap_or_default() });
+        }
         if is_leading || is_alone {
-            let outdated = entries.iter().filter(|(key, text)| key.starts_with(PREFIX) && fresh(text).is_none());
+            let outdated =
+                entries.iter().filter(|(key, text)| key.starts_with(PREFIX) && !is_fresh(&read(text), SHARED_FOR));
             return Stage::Checking(outdated.map(|(key, _)| key.clone()).collect());
         }
         self.is_standing = true;
@@ -140,8 +176,10 @@ impl Machine for SharedChecks {
             (Event::Checked(findings), Stage::Checking(outdated)) if self.may_write => {
                 Stage::Checked(outdated, findings)
             }
-            (Event::Checked(_) | Event::Published, _) => Stage::Finishing(None),
-            (Event::Read(_), stage) => stage,
+            (Event::Checked(findings), _) | (Event::Published, Stage::Publishing(findings)) => {
+                Stage::Finishing(Outcome { by: None, findings })
+            }
+            (Event::Read(_) | Event::Published, stage) => stage,
         }
     }
 
@@ -160,10 +198,10 @@ impl Machine for SharedChecks {
             }
             Stage::Checked(outdated, findings) => {
                 let mut entries: Value = outdated.into_iter().map(|key| (key, Value::Null)).collect();
-                let round = Round { at: clock.wall, by: self.identity.clone(), findings: Some(findings) };
-                entries[&self.entry] = json!(json!(round).to_string());
+                let round = Round { at: clock.wall, by: self.identity.clone(), findings: Some(findings.clone()) };
+                entries[self.topic.entry()] = json!(json!(round).to_string());
                 calls.push(Call::Publish(entries));
-                Stage::Publishing
+                Stage::Publishing(findings)
             }
             stage => stage,
         };
@@ -171,8 +209,8 @@ impl Machine for SharedChecks {
             (self.is_standing && !matches!(self.stage, Stage::Finishing(_) | Stage::Finished), self.pause());
         calls.extend(self.election.advance(clock, is_wanted, pause).map(Call::Lease));
         match &mut self.stage {
-            Stage::Finishing(theirs) if self.election.is_idle() => {
-                calls.push(Call::Finish(theirs.take()));
+            Stage::Finishing(outcome) if self.election.is_idle() => {
+                calls.push(Call::Finish(std::mem::take(outcome)));
                 self.stage = Stage::Finished;
             }
             Stage::Pausing(until) => _ = clock.reached(*until),

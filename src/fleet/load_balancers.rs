@@ -50,8 +50,10 @@ const LONGEST_HOOK_SPREAD: Duration = seconds(15);
 #[derive(Debug)]
 pub enum Event {
     Order(ClientId, Order),
-    /// Learn which groups hold the cluster's nodes, unless that is known or under way.
-    DiscoverFirst,
+    /// Learn which groups hold the cluster's nodes, unless that is under way or, but for a repeat, known.
+    DiscoverCluster {
+        is_repeat: bool,
+    },
     /// The instances and addresses of its Nodes.
     Cluster(Vec<String>),
     Lease(LeaseOutcome),
@@ -94,7 +96,7 @@ pub enum Watch {
 }
 
 enum First {
-    Wanted,
+    Wanted { is_repeat: bool },
     ListingCluster,
     Searching(QuestionId, Question),
     Ending,
@@ -174,7 +176,7 @@ impl Member {
         let before = self.follower.board.as_ref().map(|before| before.number);
         let is_live = before.is_some_and(|number| number != board.number);
         self.follower.record_board(board.clone(), self.is_own(&board));
-        if matches!(self.first, Some(First::Wanted)) && (is_live || board.candidates.whole) {
+        if matches!(self.first, Some(First::Wanted { is_repeat }) if is_live || board.candidates.whole && !is_repeat) {
             self.first = Some(First::Ending);
         }
         if self.term.is_some() || self.is_own(&board) {
@@ -296,7 +298,7 @@ impl Member {
                 self.first = None;
                 calls.push(Call::Log(Change::FirstDiscoveryOver));
             }
-            Some(First::Wanted) if self.term.is_some() => {
+            Some(First::Wanted { .. }) if self.term.is_some() => {
                 self.first = Some(First::ListingCluster);
                 calls.push(Call::ListCluster);
             }
@@ -418,7 +420,7 @@ impl Machine for Member {
         let chance = self.random.f64();
         match (event, &mut self.term) {
             (Event::Order(client, order), _) => self.take_order(client, order, now),
-            (Event::DiscoverFirst, _) => self.first = Some(First::Wanted),
+            (Event::DiscoverCluster { is_repeat }, _) => self.first = Some(First::Wanted { is_repeat }),
             (Event::Cluster(addresses), _) if matches!(self.first, Some(First::ListingCluster)) => {
                 let search = Search { addresses, is_first: true, ..Search::default() };
                 self.first = Some(First::Searching(self.new_number(), Question::Discover(Box::new(search))));

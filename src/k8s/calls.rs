@@ -5,11 +5,13 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::listing::LARGEST_PAGE;
-use super::raw::{Nothing, Raw, Storage, core};
+use super::raw::{Nothing, Raw, Storage, core, resource_of};
 use super::{Failure, Kubernetes, facts, path};
 use crate::model::names;
 use crate::model::time::Time;
-use crate::model::{Claim, Condition, Instance, Node, NodeChange, Outcome, Pod, PodChange, PodId};
+use crate::model::{
+    BindingApi, Claim, Condition, Instance, Kind, Node, NodeChange, Outcome, Pod, PodChange, PodId, TargetGroup,
+};
 
 type Written = Raw<Nothing, Nothing>;
 
@@ -63,6 +65,31 @@ impl Kubernetes {
     /// Sets or removes one annotation. It needs no guard: other annotations are left as they are.
     pub async fn annotate_node(&self, node: &str, name: &str, value: Option<&str>) -> Result<Outcome, Failure> {
         written(self.patch(&core("Node"), "", node, &json!({"metadata": {"annotations": {name: value}}})).await)
+    }
+
+    /// Tries, as a dry run, a change to the Node that the admission policy does not allow an agent.
+    pub async fn may_label_freely(&self, node: &str) -> Result<bool, Failure> {
+        let patch = Patch::Strategic(json!({"metadata": {"labels": {"lastcall/check": "true"}}}));
+        match self
+            .send::<IgnoredAny>(path(&core("Node"), "").patch_metadata(node, &PatchParams::default().dry_run(), &patch))
+            .await
+        {
+            Err(Failure { code: 403, .. }) => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    }
+
+    /// The target groups of this account that TargetGroupBindings name.
+    pub async fn bound_groups(&self) -> Result<Vec<TargetGroup>, Failure> {
+        let mut groups = Vec::new();
+        for api in [BindingApi::Controller, BindingApi::AutoMode] {
+            let keep = |raw: Raw| facts::bound_group(&raw);
+            match self.list(&resource_of(Kind::Binding(api)), "", ListParams::default(), keep).await {
+                Err(Failure { code: 404, .. }) => {}
+                listed => groups.extend(listed?),
+            }
+        }
+        Ok(groups)
     }
 
     pub async fn set_condition(&self, node: &str, condition: &Condition, flips: bool) -> Result<Outcome, Failure> {

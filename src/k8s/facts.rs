@@ -130,7 +130,7 @@ pub fn pod(raw: Raw) -> Pod {
         labels: Arc::new(labels),
         controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }),
         is_static: annotations.contains_key("kubernetes.io/config.mirror"),
-        created: metadata.creation_timestamp.map(|created| created.0.into()).unwrap_or_default(),
+        created: metadata.creation_timestamp.map(|created| Time::of_api_server(created.0)).unwrap_or_default(),
         ready_since: ready.map(|ready| ready.last_transition_time.unwrap_or_default()),
         is_set_not_ready,
         pending: status.phase == "Pending",
@@ -140,7 +140,7 @@ pub fn pod(raw: Raw) -> Pod {
             .any(|init| init.state.running.or(init.state.terminated).is_some()),
         runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-        terminating: metadata.deletion_timestamp.map(|deleted| deleted.0.into()),
+        terminating: metadata.deletion_timestamp.map(|deleted| Time::of_api_server(deleted.0)),
         evicted: eviction.and_then(|eviction| eviction.last_transition_time),
         grace,
         priority: spec.priority,
@@ -256,10 +256,12 @@ fn endpoints(raw: Raw) -> Endpoints {
     }
 }
 
+/// A group in another account cannot be reached with our credentials.
+pub fn bound_group(binding: &Raw) -> Option<TargetGroup> {
+    let arn = &binding.spec.target_group_arn;
+    (binding.spec.iam_role_arn_to_assume.is_empty() && arn.starts_with("arn:")).then(|| TargetGroup(arn.clone()))
+}
+
 fn binding(raw: Raw) -> Binding {
-    // A group in another account cannot be reached with our credentials.
-    let by_address = raw.spec.target_type == "ip"
-        && raw.spec.iam_role_arn_to_assume.is_empty()
-        && raw.spec.target_group_arn.starts_with("arn:");
-    Binding { service: raw.spec.service_ref.name, group: by_address.then_some(TargetGroup(raw.spec.target_group_arn)) }
+    Binding { group: bound_group(&raw).filter(|_| raw.spec.target_type == "ip"), service: raw.spec.service_ref.name }
 }

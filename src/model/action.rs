@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::notice::HookName;
+use super::notice::metadata::Topic;
+use super::notice::{HookName, Notice};
 use super::time::Time;
 use super::{
     Claim, Condition, ConsulCall, ConsulListing, Detachment, Event, GroupSummary, Hook, Membership, Node, NodeGroup,
@@ -35,11 +36,16 @@ pub enum Action {
         flips: bool,
     },
     ChangePod(PodId, PodChange),
+    ReadMetadata(Topic),
+    ReadInstanceState,
     ReadMembership,
+    /// Whether that Auto Scaling group keeps an instance whose hook is abandoned.
+    ReadRetention(String),
     ReadHooks(String),
     ReadAttached(String),
     Heartbeat(HookName),
     Complete(HookName),
+    Abandon(HookName),
     ReadGroup(TargetGroup),
     ReadDelay(TargetGroup),
     ReadTargets(TargetGroup),
@@ -171,10 +177,13 @@ impl Action {
             Self::ChangePod(pod, PodChange::ClearRequest) => ("clear_request", pod.uid.clone()),
             Self::ChangePod(pod, _) => return CallKey::change_pod(pod),
             Self::ReadMembership => ("read_lifecycle", String::new()),
+            Self::ReadMetadata(topic) => ("read_imds", topic.path().to_owned()),
+            Self::ReadInstanceState => ("read_instance", String::new()),
+            Self::ReadRetention(_) => ("read_retention", String::new()),
             Self::ReadHooks(_) => ("read_hooks", String::new()),
             Self::ReadAttached(_) => ("read_attached", String::new()),
             Self::Heartbeat(hook) => ("heartbeat", hook.name.clone()),
-            Self::Complete(hook) => ("complete_hook", hook.name.clone()),
+            Self::Complete(hook) | Self::Abandon(hook) => ("complete_hook", hook.name.clone()),
             Self::ReadGroup(group) => ("read_group", group.0.clone()),
             Self::ReadDelay(group) => ("read_delay", group.0.clone()),
             Self::ReadTargets(group) => ("read_members", group.0.clone()),
@@ -185,6 +194,18 @@ impl Action {
             Self::Report(event) => ("tell", event.key()),
         };
         CallKey { operation, object }
+    }
+
+    /// The same for two writes that are after the same effect.
+    pub fn aim(&self) -> String {
+        match self {
+            Self::ChangePod(_, change) => format!("{:?}", std::mem::discriminant(change)),
+            Self::UpdateNode(NodeChange { cordon: None, labels, annotations, .. }) if labels.is_empty() => {
+                super::names::fingerprint(&format!("{annotations:?}"))
+            }
+            Self::UpdateNode(NodeChange { cordon, labels, .. }) => format!("{cordon:?} {labels:?}"),
+            other => format!("{other:?}"),
+        }
     }
 
     /// Whether a dry run may carry it out.
@@ -199,6 +220,9 @@ impl Action {
                 | Self::ListQuotas(_)
                 | Self::ProbeGate
                 | Self::ReadAdvicePlaces
+                | Self::ReadMetadata(_)
+                | Self::ReadInstanceState
+                | Self::ReadRetention(_)
                 | Self::ReadMembership
                 | Self::ReadHooks(_)
                 | Self::ReadAttached(_)
@@ -262,6 +286,9 @@ pub enum Outcome {
     Pods(Vec<Pod>),
     Claim(Claim),
     Membership(Option<Membership>),
+    Notices(Vec<Notice>),
+    InstanceState(String),
+    Retains(bool),
     Hooks(Vec<Hook>),
     Attached(Vec<TargetGroup>),
     GroupSummary(Option<GroupSummary>),

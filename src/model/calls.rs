@@ -9,6 +9,9 @@ use super::{Action, EndpointHold, Outcome, PodChange, PodId, Saved, StopMethod, 
 const LONGEST_BACKOFF: Duration = seconds(5);
 /// With no drain under way, a fleet's retries matter more than their delay.
 const LONGEST_IDLE_BACKOFF: Duration = seconds(60);
+/// A write that has to be made again at once this many times in a row is not taking effect.
+const MOST_REPEATS: u32 = 4;
+const AT_ONCE: Duration = millis(700);
 
 #[derive(Clone, Debug, Default)]
 pub struct Call {
@@ -20,6 +23,8 @@ pub struct Call {
     pub answer: Option<Answer>,
     /// The newest version of the object that this call wrote or ran into.
     pub written: u64,
+    /// What the last write was after, how many before it in a row were after the same, and when it was answered.
+    last_write: (String, u32, Time),
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +73,23 @@ pub enum Unrecorded {
 }
 
 impl Call {
+    /// Turns a write that succeeds to no effect, as when a mutating webhook undoes it, into a failure.
+    pub(super) fn judge(
+        &mut self,
+        action: &Action,
+        result: Result<Outcome, String>,
+        now: Time,
+    ) -> Result<Outcome, String> {
+        let Ok(Outcome::Written(version)) = result else { return result };
+        let (aim, (before, repeats, answered)) = (action.aim(), &self.last_write);
+        let is_repeat = aim == *before && self.started < (*answered).max(self.retry_at) + AT_ONCE;
+        (self.last_write, self.written) = ((aim, if is_repeat { repeats + 1 } else { 0 }, now), version);
+        match self.last_write.1 {
+            ..MOST_REPEATS => result,
+            _ => Err("something keeps undoing the write, such as a mutating webhook".into()),
+        }
+    }
+
     /// `chance`, from 0 to 1, spreads retries.
     pub(super) fn fail(&mut self, action: &Action, error: String, is_idle: bool, now: Time, chance: f64) {
         self.failures += 1;

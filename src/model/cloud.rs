@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::notice::Cause;
 use super::time::{Time, seconds};
 
 /// The SDK gives a stalled refresh of credentials just over 6 s before it goes on with the ones it has.
@@ -29,6 +30,8 @@ pub struct GroupFacts {
     pub instances: BTreeSet<String>,
     /// The Kubernetes clusters that its tags name.
     pub clusters: BTreeSet<String>,
+    /// It keeps an instance whose termination hook is abandoned.
+    pub retains: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,21 +53,28 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn is_waiting(&self) -> bool {
-        matches!(self.state.as_str(), "Terminating:Wait" | "Warmed:Pending:Wait" | "Warmed:Terminating:Wait")
+    /// How far the move that a notice of this cause announces has come, such as `:Wait`, if it has begun. The state lags
+    /// behind notices, so it may still be that of an earlier move.
+    fn stage(&self, cause: Cause) -> Option<&str> {
+        let state = self.state.as_str();
+        let ending = ["Terminating", "Warmed:Terminating", "ReplacingRootVolume"]
+            .iter()
+            .find_map(|start| state.strip_prefix(start));
+        let ending = ending.or((state.ends_with("Terminated") || state == "RootVolumeReplaced").then_some(":Proceed"));
+        let warming = state.strip_prefix("Warmed:").map(|rest| rest.strip_prefix("Pending").unwrap_or(":Proceed"));
+        ending.or(warming.filter(|_| cause == Cause::WarmPool))
     }
 
-    pub fn is_past_hooks(&self) -> bool {
-        let ends = [
-            "Terminating:Proceed",
-            "Warmed:Pending:Proceed",
-            ":Retained",
-            "Terminated",
-            ":Stopped",
-            ":Running",
-            ":Hibernated",
-        ];
-        ends.iter().any(|end| self.state.ends_with(end))
+    pub fn is_leaving_for(&self, cause: Cause) -> bool {
+        self.stage(cause).is_some()
+    }
+
+    pub fn is_waiting_for(&self, cause: Cause) -> bool {
+        self.stage(cause) == Some(":Wait")
+    }
+
+    pub fn is_past_hooks_of(&self, cause: Cause) -> bool {
+        matches!(self.stage(cause), Some(":Proceed" | ":Retained"))
     }
 
     pub fn is_in_service(&self) -> bool {

@@ -15,6 +15,7 @@ pub struct Office {
 impl Office {
     pub const LOAD_BALANCERS: Self = Self { name: "lastcall-load-balancers", duration: seconds(6) };
     pub const CHECKS: Self = Self { name: "lastcall-checks", duration: seconds(10) };
+    pub const RECHECK: Self = Self { name: "lastcall-recheck", duration: seconds(10) };
     pub const CONSUL: Self = Self { name: super::names::SHARED_FOR_CONSUL, duration: seconds(20) };
 }
 

@@ -83,13 +83,16 @@ pub struct HookName {
     pub name: String,
 }
 
-/// A scheduled event. Its start is the notice's deadline.
+/// A scheduled event. The notice's `deadline` is its start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Maintenance {
     pub id: String,
     pub ends: Option<Time>,
     pub reboots: bool,
     pub called_off: bool,
+    /// It is maintenance of the network, which the instance runs on through.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_running: bool,
 }
 
 /// A notice with its instance, as one agent passes it to another.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::notice::Notice;
 use super::notice::metadata::Topic;
+use super::notice::{Cause, Notice};
 use super::time::Time;
 use super::{
     Action, Answer, Call, CallKey, ConsulState, Discovered, Endpoints, Instance, Node, Object, Outcome, Pod, PodChange,
@@ -33,6 +33,10 @@ pub struct Picture {
     pub node: NodeIdentity,
     pub metadata: BTreeMap<Topic, Vec<Notice>>,
     pub heard: BTreeMap<String, Notice>,
+    /// When each relayed notice was first seen on the Node, by its key.
+    pub hints_seen: BTreeMap<String, Time>,
+    /// When Auto Scaling last showed the instance out of service, and whether for more than a warm pool.
+    pub seen_leaving: Option<(Time, bool)>,
     pub views: BTreeMap<Query, View>,
     pub calls: BTreeMap<CallKey, Call>,
     /// What discovery has found since it was asked at that time.
@@ -96,14 +100,16 @@ impl Picture {
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
             Observation::Discovered(asked, found) => self.discovery = Some((asked, found)),
             Observation::Crowd(nodes) => self.crowd = self.crowd.max(nodes),
-            Observation::Listed(query, objects) => {
+            Observation::Listed(query, mut objects) => {
+                objects.iter_mut().for_each(|(uid, object)| self.keep_claims(&query, uid, object, saved));
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(view) = self.views.get_mut(&query) {
                     *view = View { objects: Some(objects), error: None };
                 }
                 self.leave_out_ingresses();
             }
-            Observation::Changed(query, uid, object) => {
+            Observation::Changed(query, uid, mut object) => {
+                object.iter_mut().for_each(|object| self.keep_claims(&query, &uid, object, saved));
                 object.iter().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(objects) = self.views.get_mut(&query).and_then(|view| view.objects.as_mut()) {
                     match object {
@@ -130,7 +136,7 @@ impl Picture {
 
     fn answer(&mut self, action: Action, result: Result<Outcome, String>, saved: &Saved, now: Time, chance: f64) {
         let call = self.calls.entry(action.key()).or_default();
-        let asked = call.started;
+        let (asked, result) = (call.started, call.judge(&action, result, now));
         match &action {
             Action::Consul(_) | Action::ReadPassing(_) => self.consul.record_duration(now.since(asked)),
             Action::ChangePod(pod, change) => {
@@ -151,7 +157,12 @@ impl Picture {
                 return self.leave_out_ingresses();
             }
             (Action::FindNode, Outcome::Node(Some(node))) => self.node = NodeIdentity::Named(node.name.clone()),
-            (Action::Complete(hook), _) => self.unrecorded.push(Unrecorded::HookCompleted(hook.name)),
+            (Action::ReadMembership, Outcome::Membership(Some(member))) if member.is_leaving_for(Cause::WarmPool) => {
+                self.seen_leaving = Some((asked, member.is_leaving_for(Cause::Termination)))
+            }
+            (Action::Complete(hook) | Action::Abandon(hook), _) => {
+                self.unrecorded.push(Unrecorded::HookCompleted(hook.name))
+            }
             (Action::Deregister(group, targets), _) => {
                 self.unrecorded.push(Unrecorded::Deregistered(group, targets, now))
             }
@@ -177,6 +188,20 @@ impl Picture {
         self.consul.leave_out_ingresses(&pods, objects(Query::node(name)).find_map(Node::from_object));
     }
 
+    /// A cordon or a label that was ours still is, when someone removes the saved state that says so.
+    fn keep_claims(&self, query: &Query, uid: &str, object: &mut Object, saved: &Saved) {
+        let stored = || Node::from_object(self.views.get(query)?.objects.as_ref()?.get(uid)?)?.saved.as_ref();
+        let Some((node, stored)) = Node::from_object(object).filter(|node| node.saved.is_none()).zip(stored()) else {
+            return;
+        };
+        let cordoned = stored.cordoned && saved.cordoned && node.cordoned;
+        let labelled = stored.labelled && saved.labelled && node.excluded;
+        if cordoned || labelled {
+            let claims = Saved { cordoned, labelled, was_included: stored.was_included, ..Saved::new(&saved.instance) };
+            *object = Node { saved: Some(claims), ..node.clone() }.into();
+        }
+    }
+
     /// Keeps what could come and go between two plans.
     fn notice_object(&mut self, query: &Query, object: &Object, now: Time) {
         match object {
@@ -187,6 +212,9 @@ impl Picture {
                     self.unrecorded.push(Unrecorded::Stored(Box::new(stored.clone())));
                 }
                 self.resumed = true;
+                let hints = node.relayed.values().flatten().map(|to| to.notice.key());
+                self.hints_seen =
+                    hints.map(|key| (key.clone(), self.hints_seen.get(&key).copied().unwrap_or(now))).collect();
             }
             Object::Pod(pod)
                 if query.namespace.is_empty() && !self.calls.contains_key(&CallKey::change_pod(&pod.id)) =>

@@ -47,6 +47,9 @@ pub struct Saved {
     /// When the instance last came back from a warm pool without a restart.
     #[serde(skip_serializing_if = "is_default")]
     pub left_warm_pool: Option<Time>,
+    /// The termination notices up to then are over: the instance is back in service, with a new root volume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returned: Option<Time>,
     /// The start of the latest scheduled reboot that has happened.
     #[serde(skip_serializing_if = "is_default")]
     pub rebooted_for: Option<Time>,
@@ -78,6 +81,17 @@ pub struct Heard {
     /// The host's boot id as the scheduled reboot came near.
     #[serde(default, skip_serializing_if = "is_default")]
     pub boot: Option<String>,
+    /// Another agent relayed it, and AWS could not be asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unconfirmed: bool,
+}
+
+impl Heard {
+    /// When the instance stops, if that is certain. Only that overrides a budget.
+    pub fn deadline(&self) -> Option<Time> {
+        let keeps_running = self.notice.maintenance.as_ref().is_some_and(|event| event.keeps_running);
+        self.notice.deadline.filter(|_| !self.unconfirmed && !keeps_running)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,6 +124,9 @@ pub struct Drain {
     pub hook_began: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub hooks_completed: BTreeSet<String>,
+    /// They were completed with `ABANDON`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub abandoned: bool,
     /// The pods that tolerate the cordon and were here at the start. Their successors may stay.
     #[serde(skip_serializing_if = "is_default")]
     pub tolerating: Option<BTreeSet<String>>,

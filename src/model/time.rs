@@ -16,7 +16,7 @@ impl Time {
     pub const EPOCH: Self = Self(Timestamp::UNIX_EPOCH);
 
     pub fn now() -> Self {
-        Self(Timestamp::now())
+        Self(super::clock::now())
     }
 
     /// Reads RFC 3339 (most of AWS), RFC 2822 (AWS Health) and RFC 2822 without a weekday (IMDS).
@@ -30,6 +30,11 @@ impl Time {
     /// The time from `earlier` to this moment, or zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
+    }
+
+    /// A time by the API server's clock, by ours.
+    pub fn of_api_server(timestamp: Timestamp) -> Self {
+        Self(timestamp.checked_sub(super::clock::api_server_lead()).unwrap_or(timestamp))
     }
 
     pub fn unix_seconds(self) -> i64 {

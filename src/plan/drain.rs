@@ -47,13 +47,15 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     let pods = pods::move_off(planner, node, &facts, &mut traffic, drain);
     let routes = traffic.apply(planner, node, drain, pods.is_ok());
     let volumes = pods.and_then(|gone| volumes::await_detach(planner, node, drain, gone));
+    let is_empty = volumes.is_ok();
     let (drained, waits) = Drained::of(cordon, load_balancers, routes, volumes);
     requests::send_heartbeat(planner, node, drain, &waits, cannot_leave_load_balancers);
     requests::clear_ended(planner, node);
 
-    let finished = drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, drained, &waits)).flatten();
+    let finished =
+        drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, drained, &waits, hooks.gives_up)).flatten();
     Status {
-        may_terminate: finished.is_some_and(|finished| hook::complete(planner, &hooks, drain, finished)),
+        may_terminate: finished.is_some_and(|finished| hook::complete(planner, &hooks, drain, finished, is_empty)),
         forecasts: pods::forecast(planner, &facts),
         consul_trouble: node.own().and_then(|_| routes::consul_trouble(planner.inputs)),
         waits,

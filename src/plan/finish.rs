@@ -50,11 +50,12 @@ pub fn conclude(
     drain: &mut Drain,
     drained: Option<Drained>,
     waits: &[Wait],
+    gives_up: Option<Time>,
 ) -> Option<Finished> {
     let inputs = planner.inputs;
     if drained.is_none() {
         report_blockers(planner, drain, waits);
-        if !drain.deadline.is_some_and(|deadline| inputs.reached(deadline)) {
+        if !drain.deadline.into_iter().chain(gives_up).any(|end| inputs.reached(end)) {
             // A finished drain opens again for new work, but not for a watch that is reconnecting.
             if waits.iter().any(|wait| wait.pod.is_some() || wait.kind == WaitKind::LoadBalancer) {
                 drain.finished = None;

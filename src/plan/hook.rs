@@ -1,5 +1,7 @@
 //! The lifecycle hooks: which are ours, the deadline that they set, keeping them alive, and completing them.
 
+mod deadlines;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -9,12 +11,10 @@ use super::response::Deadline;
 use super::{auto_scaling, notices};
 use crate::model::notice::{Cause, HookName};
 use crate::model::time::{Time, millis, seconds};
-use crate::model::{Action, Drain, Event, Heard, Hook, Membership, Policy, Reason};
+use crate::model::{Action, Drain, Event, Heard, Hook, Policy, Reason};
 
 /// Auto Scaling's least, assumed for a hook whose settings cannot be read.
 const SHORTEST_HEARTBEAT: Duration = seconds(30);
-/// The hook is completed this long before its global timeout would apply its default result.
-const TIMEOUT_MARGIN: Duration = seconds(2);
 const SLOW_POLL: Duration = seconds(10);
 const QUICK_POLL: Duration = millis(500);
 /// What each node that is draining adds to the time between one node's polls.
@@ -29,6 +29,8 @@ pub struct Hooks {
     /// The Auto Scaling group's hooks have not been read, so one of ours may yet hold the instance.
     unread: bool,
     pub deadline: Option<Deadline>,
+    /// In place of a deadline, where the Auto Scaling group has asked to keep an instance whose drain fails.
+    pub gives_up: Option<Time>,
 }
 
 /// Records when the hooks were heard of and when they began, and returns where they stand.
@@ -37,31 +39,37 @@ pub fn record(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
     let notices = hook_notices(planner);
     let heard = notices.iter().map(|heard| heard.heard).min();
     if std::mem::replace(&mut drain.hook_heard, heard) != heard {
-        (drain.hook_began, drain.hooks_completed) = Default::default();
+        (drain.hook_began, drain.hooks_completed, drain.abandoned) = Default::default();
     }
-    let Some(heard) = heard else { return Hooks::default() };
+    let (Some(heard), Some(cause)) = (heard, notices.first().map(|first| first.notice.cause)) else {
+        return Hooks::default();
+    };
     // A hook's message is sent as the hook begins.
     let announced: Vec<(&HookName, Time)> =
         notices.iter().filter_map(|heard| Some((heard.notice.hook.as_ref()?, heard.notice.issued))).collect();
     let membership = auto_scaling::membership(&mut planner.reader, heard).ok();
     let member = membership.flatten();
-    let seen_waiting = member.is_some_and(Membership::is_waiting).then(|| heard.max(now - SLOW_POLL));
+    let seen_waiting = member.is_some_and(|member| member.is_waiting_for(cause)).then(|| heard.max(now - SLOW_POLL));
     drain.hook_began = announced.iter().map(|(_, sent)| *sent).min().or(drain.hook_began).or(seen_waiting);
-    let is_over = membership.is_some() && member.is_none_or(Membership::is_past_hooks);
+    let is_over = membership.is_some() && member.is_none_or(|member| member.is_past_hooks_of(cause));
 
     let group = member.map(|member| &member.group).or(announced.first().map(|(hook, _)| &hook.group));
     let listed =
         group.and_then(|group| Some((group, auto_scaling::termination_hooks(&mut planner.reader, group, heard)?)));
     let mut ours = our_hooks(policy, &announced, listed);
-    let deadline = match listed {
+    let confirmed = notices.iter().filter(|heard| !heard.unconfirmed).map(|heard| heard.heard).min();
+    let (deadline, gives_up) = match (confirmed, group, listed) {
         // With no hook, the instance is terminated as soon as the attached load balancers have drained.
-        Some((group, [])) => auto_scaling::longest_delay(&mut planner.reader, group).ok().map(|delay| heard + delay),
-        _ if ours.is_empty() => None,
-        _ => {
-            let timeout = ours.values().flatten().map(|hook| hook.global_timeout).min();
-            let global = drain.hook_began.zip(timeout).map(|(began, timeout)| began + timeout - TIMEOUT_MARGIN);
-            global.into_iter().chain(policy.drain_timeout.map(|timeout| heard + timeout)).min()
+        (Some(from), _, Some((group, []))) => (
+            auto_scaling::longest_delay(&mut planner.reader, group)
+                .ok()
+                .map(|delay| Deadline { at: from + delay, from }),
+            None,
+        ),
+        (Some(from), Some(group), _) if !ours.is_empty() => {
+            deadlines::of_hooks(&mut planner.reader, drain, group, &ours, from)
         }
+        _ => (None, None),
     };
 
     ours.retain(|hook, _| !is_over && !drain.hooks_completed.contains(&hook.name));
@@ -71,14 +79,16 @@ pub fn record(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
         holding: holding.map(|(name, hook)| (name, hook.map_or(SHORTEST_HEARTBEAT, |hook| hook.heartbeat))).collect(),
         upcoming,
         unread: listed.is_none() && !is_over && drain.hooks_completed.is_empty(),
-        deadline: deadline.map(|at| Deadline { at, from: heard }),
+        deadline,
+        gives_up,
     }
 }
 
 /// An instance in a warm pool is held by the same hooks again when it is terminated, so then only that counts.
 fn hook_notices(planner: &Planner<'_>) -> Vec<Heard> {
-    let is_terminating = notices::in_force(planner).any(|heard| heard.notice.cause == Cause::Termination);
-    let cause = if is_terminating { Cause::Termination } else { Cause::WarmPool };
+    let weight = |heard: &&Heard| (!heard.unconfirmed, heard.notice.cause == Cause::Termination);
+    let weightiest = notices::in_force(planner).filter(|heard| heard.notice.cause.runs_hooks()).max_by_key(weight);
+    let cause = weightiest.map_or(Cause::Termination, |heard| heard.notice.cause);
     notices::in_force(planner).filter(|heard| heard.notice.cause == cause).cloned().collect()
 }
 
@@ -97,8 +107,9 @@ fn our_hooks<'a>(
 }
 
 pub fn keep_alive(planner: &mut Planner<'_>, hooks: &Hooks, drain: &Drain) {
+    let result = if drain.abandoned { " with ABANDON, so Auto Scaling keeps the instance" } else { "" };
     for name in &drain.hooks_completed {
-        let event = Event::new(Reason::HookCompleted, format!("lifecycle hook {name} completed"));
+        let event = Event::new(Reason::HookCompleted, format!("lifecycle hook {name} completed{result}"));
         planner.report(Some(drain), event.on(name));
     }
     for (name, timeout) in &hooks.holding {
@@ -119,12 +130,14 @@ fn poll_for_start(planner: &mut Planner<'_>, drain: &Drain) {
     planner.reader.poll(interval, Action::ReadMembership);
 }
 
-/// Completes our hooks, and returns whether none is left.
+/// Completes our hooks, and returns whether none is left. `is_empty` is whether the pods and their volumes have gone.
 ///
 /// A hook is completed only once it is known to have begun, so "no active lifecycle action" means "done".
-pub fn complete(planner: &mut Planner<'_>, hooks: &Hooks, drain: &Drain, _: Finished) -> bool {
+pub fn complete(planner: &mut Planner<'_>, hooks: &Hooks, drain: &mut Drain, _: Finished, is_empty: bool) -> bool {
     for (hook, _) in &hooks.holding {
-        planner.call(Action::Complete(hook.clone()));
+        let goes_anyway = drain.deadline.is_some_and(|deadline| planner.inputs.now >= deadline);
+        drain.abandoned = !is_empty && !goes_anyway;
+        planner.call(if drain.abandoned { Action::Abandon(hook.clone()) } else { Action::Complete(hook.clone()) });
     }
     let is_expected = hooks.upcoming || hooks.unread;
     if is_expected && drain.hook_began.is_none() {

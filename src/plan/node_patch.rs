@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::notices;
 use super::planner::Planner;
 use crate::model::time::seconds;
 use crate::model::{Action, CallKey, Condition, Event, Node, NodeChange, Reason, Saved, names};
@@ -92,5 +91,5 @@ fn claim(wanted: bool, present: bool, ours: bool) -> (Option<bool>, bool) {
 fn outdated_annotations(planner: &Planner<'_>, node: &Node) -> BTreeMap<String, Option<String>> {
     let instance = &planner.inputs.picture.instance.id;
     let inherited = (node.drain_requested && node.has_inherited_request(instance)).then_some(names::DRAIN_REQUEST);
-    notices::outdated_relays(planner, node).into_iter().chain(inherited).map(|name| (name.to_owned(), None)).collect()
+    planner.spent_relays.iter().map(String::as_str).chain(inherited).map(|name| (name.to_owned(), None)).collect()
 }

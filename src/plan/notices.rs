@@ -2,6 +2,7 @@
 
 mod advice;
 mod expiry;
+mod hints;
 mod sources;
 
 use super::planner::Planner;
@@ -21,8 +22,14 @@ pub fn record(planner: &mut Planner<'_>, node: Option<&Node>) {
         if let Some(heard) = kept.get_mut(key) {
             update(&mut heard.notice, notice);
         } else if !expiry::is_void(planner, notice, &offered) && expiry::confirm(&mut planner.reader, notice) {
-            kept.insert(key.clone(), Heard { notice: notice.clone(), heard: inputs.now, boot: None });
+            kept.insert(
+                key.clone(),
+                Heard { notice: notice.clone(), heard: inputs.now, boot: None, unconfirmed: false },
+            );
         }
+    }
+    if let Some(node) = node {
+        planner.spent_relays = hints::record(planner, node, &offered, &mut kept);
     }
     kept.retain(|_, heard| !expiry::is_void(planner, &heard.notice, &offered));
 
@@ -97,6 +104,7 @@ fn announce(planner: &mut Planner<'_>, key: &str, heard: &Heard) {
         _ if notice.maintenance.as_ref().is_some_and(|event| event.called_off) => return,
         Source::Node => return,
         Source::Imds => "IMDS",
+        Source::Queue if heard.unconfirmed => "the queue, which AWS could not confirm",
         Source::Queue => "the queue",
         Source::Host => "the host",
     };
@@ -110,17 +118,7 @@ fn announce(planner: &mut Planner<'_>, key: &str, heard: &Heard) {
 pub fn deadline(planner: &Planner<'_>, of_hook: Option<Deadline>) -> Option<Deadline> {
     let given = in_force(planner).filter_map(|heard| {
         let from = heard.heard.max(due_from(planner.inputs.policy, &heard.notice)?);
-        Some(Deadline { at: heard.notice.deadline?, from })
+        Some(Deadline { at: heard.deadline()?, from })
     });
     given.chain(of_hook).min_by_key(|deadline| deadline.at)
-}
-
-/// The annotations whose relayed notices are unreadable, another instance's, or over.
-pub fn outdated_relays<'n>(planner: &Planner<'_>, node: &'n Node) -> Vec<&'n str> {
-    let offered = sources::offered(planner.inputs, &planner.saved, Some(node));
-    let outdated = node.relayed.iter().filter(|(_, relayed)| {
-        let ours = relayed.as_ref().filter(|to| to.instance == planner.inputs.picture.instance.id);
-        ours.is_none_or(|to| expiry::is_void(planner, &to.notice, &offered))
-    });
-    outdated.map(|(name, _)| name.as_str()).collect()
 }

@@ -80,6 +80,8 @@ pub struct Planner<'a> {
     pub saved: Saved,
     pub response: Response,
     pub discovery: Option<DiscoveryRequest>,
+    /// The annotations whose relayed notices are unreadable, another instance's, untrue or over.
+    pub spent_relays: Vec<String>,
 }
 
 /// Asks the fleet to find the load balancers that hold this instance.
@@ -94,7 +96,7 @@ pub struct DiscoveryRequest {
 impl<'a> Planner<'a> {
     pub fn new(inputs: Inputs<'a>, saved: Saved) -> Self {
         let reader = Reader { inputs, queries: BTreeSet::new(), actions: Vec::new(), keys: BTreeSet::new() };
-        Self { inputs, reader, saved, response: Response::default(), discovery: None }
+        Self { inputs, reader, saved, response: Response::default(), discovery: None, spent_relays: Vec::new() }
     }
 
     /// Asks for a call, unless it is in flight or backing off. Returns why it last failed, if it did.

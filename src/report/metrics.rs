@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label's values come from a closed set.
+//! Prometheus metrics. Every label's values come from a closed set, but for a denied load balancer's name.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::{Action, Event, Outcome, StopMethod};
+use crate::model::{Action, Event, Outcome, StopMethod, TargetGroup};
 use crate::plan::Plan;
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -38,6 +38,7 @@ pub struct Metrics {
     messages: By<Counter>,
     durations: By<Histogram>,
     waits: By<Gauge>,
+    denied: By<Gauge>,
     drain_started: Gauge,
     deadline: Gauge,
     ready: Gauge,
@@ -68,6 +69,12 @@ impl Default for Metrics {
                 durations,
             ),
             waits: add(to, "drain_waits", "What the drain waits for now, by kind", By::default()),
+            denied: add(
+                to,
+                "load_balancer_denied",
+                "Load balancers of this cluster that IAM does not let it leave",
+                By::default(),
+            ),
             drain_started: add(
                 to,
                 "drain_start_time_seconds",
@@ -135,6 +142,13 @@ impl Metrics {
         for wait in &plan.waits {
             self.waits.get_or_create(&by("kind", wait.kind.label())).inc();
         }
+    }
+
+    pub fn show_denied(&self, groups: &[TargetGroup]) {
+        self.denied.clear();
+        // A name is written as it is, and may have come from the ConfigMap or from a TargetGroupBinding.
+        let name = |group: &TargetGroup| group.name().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+        groups.iter().for_each(|group| _ = self.denied.get_or_create(&by("name", name(group))).set(1));
     }
 
     pub fn is_ready(&self) -> bool {

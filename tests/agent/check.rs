@@ -38,7 +38,7 @@ async fn a_sound_set_up_passes_and_nothing_is_changed() {
 async fn each_missing_right_is_named() {
     let (mut world, node) = one_node().await;
     world.withhold("deployments").await;
-    world.add(Balancer::application("web", 30));
+    world.add(Balancer::application("web", 30).with(&node.id, 80));
     let denied = [
         "elasticloadbalancing:DeregisterTargets",
         "elasticloadbalancing:RegisterTargets",
@@ -47,7 +47,8 @@ async fn each_missing_right_is_named() {
     ];
     world.aws.account().denied.extend(denied.map(str::to_owned));
     let wanted =
-        [&["RBAC failed: not allowed to list deployments, watch deployments", "iam-policy.json"], &denied[..]].concat();
+        [&["RBAC failed: not allowed to list deployments, watch deployments", "lastcall iam-policy"], &denied[..]]
+            .concat();
     assert_finds(&world, &node, &["--queue-url", &world.aws.queue_url()], 1, &wanted).await;
 }
 

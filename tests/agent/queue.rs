@@ -45,6 +45,7 @@ async fn every_kind_of_notice_is_passed_to_an_owner_that_does_not_read_the_queue
     let health = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "startTime": timestamp(600), "affectedEntities": entities});
 
     world.scale_in(&machines[1]);
+    world.aws.account().instance(&machines[5].id).is_stopping = true;
     send(&world, Envelope::EventBridgeThenSns.wrap(&spot_warning(&machines[2])));
     send(&world, event("EC2 Capacity Reservation Instance Interruption Warning", about(3)));
     send(&world, event("EC2 Instance Rebalance Recommendation", about(4)));

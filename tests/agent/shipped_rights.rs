@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use lastcall::check::rights::RIGHTS;
+use lastcall::model::iam::{EC2_READS, IamPolicy};
 
 use crate::support::*;
 
@@ -38,7 +39,15 @@ async fn the_iam_policy_holds_exactly_the_calls_of_real_drains() {
     let policy: Value = serde_json::from_str(include_str!("../../daemonset/iam-policy.json")).unwrap();
     let allowed: BTreeSet<String> =
         policy["Statement"].as_array().unwrap().iter().flat_map(|statement| strings(&statement["Action"])).collect();
-    assert_eq!(world.aws.calls("").into_iter().map(|call| call.action).collect::<BTreeSet<_>>(), allowed);
+    let made = world.aws.calls("").into_iter().map(|call| call.action);
+    assert_eq!(made.chain(EC2_READS.iter().map(|action| action.to_string())).collect::<BTreeSet<_>>(), allowed);
+}
+
+#[test]
+fn the_shipped_policy_is_what_the_command_prints_for_its_placeholders() {
+    let (cluster, partition, queue) = ("CLUSTER".into(), "PARTITION".into(), Some("QUEUE".into()));
+    let shipped: Value = serde_json::from_str(include_str!("../../daemonset/iam-policy.json")).unwrap();
+    assert_eq!(shipped, IamPolicy { cluster, partition, queue, ..IamPolicy::default() }.document());
 }
 
 #[test]

@@ -246,3 +246,11 @@ pub async fn taint(world: &World, node: &Machine, key: Option<&str>) {
         .patch_node(node, json!({"spec": {"taints": key.map(|key| [json!({"key": key, "effect": "NoSchedule"})])}}))
         .await;
 }
+
+/// Changes the kubeconfig of a command from `World::command`.
+pub fn edit_kubeconfig(command: &tokio::process::Command, edit: impl FnOnce(&mut Value)) {
+    let path = command.as_std().get_envs().find(|(name, _)| *name == "KUBECONFIG").unwrap().1.unwrap();
+    let mut config = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    edit(&mut config);
+    std::fs::write(path, config.to_string()).unwrap();
+}

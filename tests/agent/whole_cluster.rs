@@ -238,7 +238,10 @@ async fn the_admission_policy_allows_and_denies_each_case() {
         let metadata = json!({"name": format!("{node}-pod"), "namespace": "default", "labels": {"app": "web", "pod-template-hash": "abc"}});
         world.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app"}]}})).await;
     }
-    let agent = world.client_with(&world.token(&own).await).await;
+    let agents = [
+        world.client_with(&world.token(&own).await).await,
+        world.client_with(&world.plane.token_of("lastcall:node:own")).await,
+    ];
     let cases: Vec<Value> = serde_json::from_str(include_str!("policy_cases.json")).unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let values = |case: &Value| case["values"].as_array().unwrap().iter().map(text).collect::<Vec<_>>();
@@ -247,12 +250,16 @@ async fn the_admission_policy_allows_and_denies_each_case() {
         world.plane.install_chart(&set.iter().map(String::as_str).collect::<Vec<_>>());
         let wrong_cases = async || {
             let mut wrong = Vec::new();
-            for case in cases.iter().filter(|case| values(case) == set) {
+            for (case, agent) in cases
+                .iter()
+                .filter(|case| values(case) == set)
+                .flat_map(|case| agents.iter().map(move |agent| (case, agent)))
+            {
                 for step in case["setup"].as_array().into_iter().flatten() {
                     world.patch(&text(&step["path"]), step["body"].clone()).await;
                 }
                 let answer = sandbox::request(
-                    &agent,
+                    agent,
                     &text(&case["method"]),
                     &(text(&case["path"]) + "?dryRun=All"),
                     case["body"].clone(),

@@ -45,12 +45,12 @@ terminationMessagePolicy: FallbackToLogsOnError
 
 {{/* A CEL condition: the caller is an agent. */}}
 {{- define "lastcall.isAgent" -}}
-request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lastcall'
+request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lastcall' || 'lastcall:nodes' in request.userInfo.groups
 {{- end }}
 
-{{/* A CEL string: the node that the caller's token is bound to, or '' if there is none. */}}
+{{/* A CEL string: the node that the caller's token is bound to or that its name ends in, or '' if there is none. */}}
 {{- define "lastcall.callerNode" -}}
-request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue(request.userInfo.username.startsWith('lastcall:node:') ? request.userInfo.username.substring(14) : '')
 {{- end }}
 
 {{/*

@@ -29,7 +29,7 @@ spec:
       expression: {{ include "lastcall.isAgent" . }}
   variables:
     - name: node
-      expression: {{ include "lastcall.callerNode" . }}
+      expression: {{ include "lastcall.callerNode" . | quote }}
     - name: resource
       expression: "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)"
     - name: isPodUpdate
@@ -58,7 +58,7 @@ spec:
         variables.ownersAfter.filter(owner, !(owner in variables.ownersBefore))
   validations:
     - reason: Forbidden
-      message: an agent needs a token that is bound to its pod, and so names its node
+      message: an agent needs an identity that names its node, such as a token that is bound to its pod
       expression: request.operation == 'CREATE' || variables.node != ''
     - reason: Forbidden
       {{- if .Values.queueUrl }}
@@ -131,7 +131,7 @@ spec:
       message: an agent may create only the ConfigMaps and Leases that agents share
       expression: >-
         !(variables.resource in ['configmaps', 'leases']) ||
-        object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks'{{ if .Values.consul.address }}, 'lastcall-consul'{{ end }}]
+        object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks', 'lastcall-recheck'{{ if .Values.consul.address }}, 'lastcall-consul'{{ end }}]
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source
       expression: variables.resource != 'events' || dyn(object).?source.?component.orValue('') == 'lastcall'
@@ -172,7 +172,7 @@ spec:
       expression: params.metadata.name == request.name
   variables:
     - name: node
-      expression: {{ include "lastcall.callerNode" . }}
+      expression: {{ include "lastcall.callerNode" . | quote }}
   validations:
     - reason: Forbidden
       message: an agent may evict only the pods on its own node

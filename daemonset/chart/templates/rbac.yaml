@@ -77,6 +77,9 @@ subjects:
   - kind: ServiceAccount
     name: lastcall
     namespace: {{ .Release.Namespace }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: lastcall:nodes
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -92,7 +95,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [lastcall-load-balancers, lastcall-checks{{ if .Values.consul.address }}, lastcall-consul{{ end }}]
+    resourceNames: [lastcall-load-balancers, lastcall-checks, lastcall-recheck{{ if .Values.consul.address }}, lastcall-consul{{ end }}]
     verbs: [get, patch]
   # RBAC cannot limit a create to one name; the admission policy does.
   - apiGroups: [""]
@@ -117,3 +120,6 @@ subjects:
   - kind: ServiceAccount
     name: lastcall
     namespace: {{ .Release.Namespace }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: lastcall:nodes

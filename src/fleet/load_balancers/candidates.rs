@@ -54,6 +54,10 @@ impl Candidates {
         self.rows.iter().filter(|row| row.known).filter_map(|row| row.delay_seconds).max().map(seconds)
     }
 
+    pub fn holding_nodes(&self) -> impl Iterator<Item = TargetGroup> {
+        self.rows.iter().filter(|row| row.known).map(|row| self.group(row))
+    }
+
     pub(super) fn group(&self, row: &Row) -> TargetGroup {
         TargetGroup(if row.name.contains('/') { format!("{}{}", self.prefix, row.name) } else { row.name.clone() })
     }

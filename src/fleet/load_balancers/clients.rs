@@ -42,7 +42,7 @@ pub struct Situation {
 pub fn is_for_fleet(action: &Action) -> bool {
     use Action::*;
     matches!(action, ReadTargets(_) | ReadDelay(_) | ReadGroup(_) | Deregister(..) | Register(..))
-        || matches!(action, ReadMembership | ReadHooks(_) | ReadAttached(_))
+        || matches!(action, ReadMembership | ReadHooks(_) | ReadAttached(_) | ReadRetention(_))
 }
 
 pub struct Client {

@@ -164,7 +164,8 @@ impl Delivery {
             }
             (_, Finding::Hooks(member, hooks), Some(hook)) => {
                 // The state may lag behind the message, so only one that is past its hooks rules it out.
-                let is_there = member.is_some_and(|member| member.group == hook.group && !member.is_past_hooks());
+                let is_there = member
+                    .is_some_and(|member| member.group == hook.group && !member.is_past_hooks_of(self.to.notice.cause));
                 known.held =
                     Some(is_there && hooks.iter().any(|listed| listed.name == hook.name && policy.owns(listed)));
             }

@@ -93,6 +93,15 @@ struct Entity {
     status: Option<String>,
 }
 
+impl Entity {
+    /// It is named by its id or by its ARN.
+    fn instance(&self) -> Option<&str> {
+        let value = self.entity_value.trim();
+        let from_arn = value.strip_prefix("arn:").and_then(|arn| arn.rsplit_once(":instance/"));
+        Some(from_arn.map_or(value, |(_, id)| id)).filter(|id| is_instance_id(id))
+    }
+}
+
 fn is(field: &Option<String>, value: &str) -> bool {
     field.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case(value))
 }
@@ -136,22 +145,27 @@ impl Fields {
         if !is(&self.service, "EC2") || !is(&self.category, "scheduledChange") {
             return Ok(Vec::new());
         }
+        let code = self.code.unwrap_or_default().trim().to_ascii_uppercase();
+        // Such an event is an end of support, and takes no instance away.
+        if code.ends_with("_PLANNED_LIFECYCLE_EVENT") {
+            return Ok(Vec::new());
+        }
         let start = date(&self.start).context("a scheduled change with no readable startTime")?;
         let ends = date(&self.end).unwrap_or(start).max(start + SHORTEST_MAINTENANCE);
-        let code = self.code.unwrap_or_default().to_ascii_uppercase();
         let id = crate::model::names::fingerprint(self.event.as_deref().unwrap_or(&code));
         let closed = is(&self.status, "closed") || code.ends_with("_CANCELED") || code.ends_with("_COMPLETED");
         let mut named = BTreeSet::new();
-        let instances = self.entities.into_iter().filter(|entity| is_instance_id(&entity.entity_value));
-        let notices = instances.filter(|entity| named.insert(entity.entity_value.clone())).map(|entity| {
+        let instances = self.entities.iter().filter_map(|entity| Some((entity.instance()?, entity)));
+        let notices = instances.filter(|(instance, _)| named.insert(*instance)).map(|(instance, entity)| {
             let maintenance = Some(Maintenance {
                 id: id.clone(),
                 ends: Some(ends),
-                reboots: code.contains("REBOOT"),
+                reboots: code.contains("REBOOT") || code.contains("POWER_MAINTENANCE"),
+                keeps_running: code.contains("NETWORK_MAINTENANCE"),
                 called_off: closed || is(&entity.status, "RESOLVED"),
             });
             let notice = Notice::new(Cause::Maintenance, Source::Queue, issued).due(start);
-            Addressed { instance: entity.entity_value, notice: Notice { maintenance, ..notice } }
+            Addressed { instance: instance.to_owned(), notice: Notice { maintenance, ..notice } }
         });
         Ok(notices.collect())
     }

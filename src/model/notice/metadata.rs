@@ -73,6 +73,7 @@ struct Event {
     code: String,
     state: String,
     event_id: String,
+    description: String,
     not_before: Option<String>,
     not_after: Option<String>,
 }
@@ -80,10 +81,14 @@ struct Event {
 impl Event {
     fn into_notice(self, now: Time) -> Option<Notice> {
         let start = date(&self.not_before)?;
+        // Maintenance of the network and of the power have one code.
+        let (code, description) = (self.code.trim().to_ascii_lowercase(), self.description.to_ascii_lowercase());
+        let is_about = |topic: &str| code == "system-maintenance" && description.contains(topic);
         let maintenance = Maintenance {
             id: self.event_id,
             ends: date(&self.not_after).filter(|end| *end > start),
-            reboots: self.code.to_ascii_lowercase().ends_with("reboot"),
+            reboots: code.ends_with("reboot") || is_about("power"),
+            keeps_running: is_about("network") && !is_about("power") && !is_about("reboot"),
             called_off: !self.state.trim().eq_ignore_ascii_case("active"),
         };
         let notice = Notice::new(Cause::Maintenance, Source::Imds, now.min(start)).due(start);

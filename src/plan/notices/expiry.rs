@@ -5,20 +5,20 @@ use std::time::Duration;
 use super::sources::Offered;
 use crate::model::notice::metadata::Topic;
 use crate::model::notice::{Cause, Notice, Source};
-use crate::model::time::seconds;
+use crate::model::time::{Time, seconds};
 use crate::model::{Action, Node, Outcome};
 use crate::plan::auto_scaling;
 use crate::plan::planner::{Planner, Reader};
 
 /// Advice that no interruption has followed by then is not worth an idle node.
 const ADVICE_LIFETIME: Duration = seconds(30 * 60);
-/// How long the Auto Scaling API may still say `InService` after it has sent a hook's message.
-const LIFECYCLE_LAG: Duration = seconds(5);
+/// How long AWS's state may lag behind its messages.
+pub const STATE_LAG: Duration = seconds(60);
 /// No instance is still running this long after EC2 was to stop it.
 const OUTLIVED_AFTER: Duration = seconds(5 * 60);
-const WARM_POOL_POLL: Duration = seconds(30);
+const RETURN_POLL: Duration = seconds(15);
 
-/// Records a reboot for maintenance, and a return from a warm pool.
+/// Records a reboot for maintenance, and a return from a warm pool or from the replacement of the root volume.
 pub fn record_returns(planner: &mut Planner<'_>, node: Option<&Node>, offered: &Offered) {
     let (now, saved) = (planner.inputs.now, &mut planner.saved);
     let reboots = saved.notices.values_mut();
@@ -37,24 +37,29 @@ pub fn record_returns(planner: &mut Planner<'_>, node: Option<&Node>, offered: &
     if saved.notices.contains_key(key) && !imds_says_warm && has_imds_answered {
         saved.left_warm_pool = Some(now);
     }
-    let left = saved.left_warm_pool;
-    let warm = offered
-        .values()
-        .filter(|notice| notice.cause == Cause::WarmPool && left.is_none_or(|left| notice.issued > left));
-    let Some(latest) = warm.map(|notice| notice.issued).max().filter(|_| !imds_says_warm) else { return };
-    if let Some(answer) = planner.reader.poll(WARM_POOL_POLL, Action::ReadMembership)
-        && matches!(&answer.outcome, Outcome::Membership(Some(member)) if member.is_in_service())
-        && answer.asked > latest + LIFECYCLE_LAG
-    {
-        saved.left_warm_pool = Some(answer.asked - LIFECYCLE_LAG);
-    }
+    let (left, returned) = (saved.left_warm_pool, saved.returned);
+    planner.saved.left_warm_pool = read_return(planner, offered, Cause::WarmPool, left).or(left);
+    planner.saved.returned = read_return(planner, offered, Cause::Termination, returned).or(returned);
 }
 
-/// Returns whether the notice may be acted on yet. An old warm pool message may be from a move that the instance has
+/// Where IMDS does not show the move, asks Auto Scaling whether the instance is back. Returns which notices that ends.
+fn read_return(planner: &mut Planner<'_>, offered: &Offered, cause: Cause, known: Option<Time>) -> Option<Time> {
+    let saved = planner.saved.notices.values().filter(|heard| !heard.unconfirmed).map(|heard| &heard.notice);
+    let issued = offered.values().chain(saved).filter(|notice| notice.cause == cause).map(|notice| notice.issued);
+    let latest = issued.max().filter(|latest| Some(*latest) > known && !offered.contains_key(cause.name()))?;
+    let answer = planner.reader.poll(RETURN_POLL, Action::ReadMembership)?;
+    let seen_leaving =
+        planner.inputs.picture.seen_leaving.filter(|(_, is_ending)| *is_ending || cause == Cause::WarmPool);
+    let over_until = seen_leaving.map(|(seen, _)| seen).unwrap_or_default().max(answer.asked - STATE_LAG);
+    let is_back = matches!(&answer.outcome, Outcome::Membership(Some(member)) if member.is_in_service());
+    (is_back && over_until >= latest).then_some(over_until)
+}
+
+/// Returns whether the notice may be acted on yet. An old hook's message may be from a move that the instance has
 /// since come back from, so the lifecycle state is read first.
 pub fn confirm(reader: &mut Reader<'_>, notice: &Notice) -> bool {
-    let settled = notice.issued + LIFECYCLE_LAG;
-    let is_doubtful = notice.cause == Cause::WarmPool && notice.source == Source::Queue && reader.inputs.now > settled;
+    let settled = notice.issued + STATE_LAG;
+    let is_doubtful = notice.cause.runs_hooks() && notice.source == Source::Queue && reader.inputs.now >= settled;
     !is_doubtful || !auto_scaling::membership(reader, settled).is_err_and(|unknown| unknown.is_pending())
 }
 
@@ -65,6 +70,7 @@ pub fn is_void(planner: &Planner<'_>, notice: &Notice, offered: &Offered) -> boo
     }
     match (notice.cause, &notice.maintenance) {
         (Cause::WarmPool, _) => saved.left_warm_pool.is_some_and(|left| notice.issued <= left),
+        (Cause::Termination, _) => saved.returned.is_some_and(|returned| notice.issued <= returned),
         // Without IMDS the instance's latest start is not known, but an instance that was stopped has come back.
         (Cause::Spot | Cause::CapacityReservation | Cause::Stopping, _) => {
             let is_undated = notice.source == Source::Queue && started.is_none();

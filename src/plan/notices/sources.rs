@@ -17,12 +17,14 @@ pub type Offered = BTreeMap<String, Notice>;
 
 pub fn offered(inputs: Inputs<'_>, saved: &Saved, node: Option<&Node>) -> Offered {
     let picture = inputs.picture;
-    let relayed = node.iter().flat_map(|node| node.relayed.values().flatten());
-    let relayed = relayed.filter(|to| to.instance == picture.instance.id).map(|to| &to.notice);
-    let direct = picture.metadata.values().flatten().chain(picture.heard.values()).chain(relayed).cloned();
+    // The queue says each thing once. What other agents relay counts here only once it has been confirmed and saved.
+    let from_queue =
+        saved.notices.iter().filter(|(_, heard)| heard.notice.source == Source::Queue && !heard.unconfirmed);
+    let from_queue = from_queue.map(|(key, heard)| (key.clone(), heard.notice.clone()));
+    let direct = picture.metadata.values().flatten().chain(picture.heard.values()).cloned();
     let on_node = node.into_iter().flat_map(|node| causes_on_node(inputs, saved, node));
     let all = direct.chain(on_node.map(|cause| Notice::new(cause, Source::Node, inputs.now)));
-    all.map(|notice| (notice.key(), notice)).collect()
+    from_queue.chain(all.map(|notice| (notice.key(), notice))).collect()
 }
 
 fn causes_on_node(inputs: Inputs<'_>, saved: &Saved, node: &Node) -> impl Iterator<Item = Cause> + use<> {

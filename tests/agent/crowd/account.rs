@@ -164,6 +164,7 @@ impl Account {
         Some(Ok(match action {
             Action::ReadMembership => Outcome::Membership(Some(self.membership(node))),
             Action::ReadHooks(_) => Outcome::Hooks(termination_hooks()),
+            Action::ReadRetention(_) => Outcome::Retains(false),
             Action::ReadAttached(_) => Outcome::Attached(Vec::new()),
             Action::Heartbeat(_) => Outcome::Done,
             Action::Register(..) if !self.admit(2, now) => return Some(Err("Rate exceeded".into())),

@@ -66,6 +66,9 @@ pub struct Facts {
     pub has_gate: bool,
     pub lifecycle_state: &'static str,
     pub hooks: Vec<Hook>,
+    pub retains: bool,
+    /// What IMDS shows when it is asked about a relayed notice.
+    pub in_imds: Vec<Notice>,
     pub consul: ConsulListing,
     pub passing: Vec<&'static str>,
     /// Observed before the first plan.
@@ -106,6 +109,8 @@ impl Facts {
             targets: BTreeMap::new(),
             has_gate: false,
             lifecycle_state: "InService",
+            retains: false,
+            in_imds: Vec::new(),
             hooks: Vec::new(),
             consul: ConsulListing { critical: Some([].into()), ..ConsulListing::default() },
             passing: Vec::new(),
@@ -380,6 +385,9 @@ impl Facts {
             Action::ReadMembership => {
                 Outcome::Membership(Some(Membership { group: "workers".into(), state: self.lifecycle_state.into() }))
             }
+            Action::ReadRetention(_) => Outcome::Retains(self.retains),
+            Action::ReadMetadata(_) => Outcome::Notices(self.in_imds.clone()),
+            Action::ReadInstanceState => Outcome::InstanceState("running".into()),
             Action::ReadHooks(_) => Outcome::Hooks(self.hooks.clone()),
             Action::ReadAttached(_) => Outcome::Attached(self.targets.keys().cloned().collect()),
             Action::ReadDelay(_) => Outcome::Delay(seconds(20)),
@@ -450,7 +458,9 @@ pub fn calls(plan: &Plan) -> String {
             targets.iter().map(|target| format!("{} {}", variant(action), target.id)).collect()
         }
         Action::Consul(ConsulCall::Write(changes)) => changes.iter().map(variant).collect(),
-        Action::Heartbeat(hook) | Action::Complete(hook) => vec![format!("{} {}", variant(action), hook.name)],
+        Action::Heartbeat(hook) | Action::Complete(hook) | Action::Abandon(hook) => {
+            vec![format!("{} {}", variant(action), hook.name)]
+        }
         _ => Vec::new(),
     });
     calls.collect::<Vec<_>>().join(", ")

@@ -44,6 +44,7 @@ fn the_hook_is_completed_only_when_every_stage_is_done() {
         ("for two minutes", |f| (f.node.volumes, f.elapsed) = (["vol-1".into()].into(), 120), COMPLETED),
         ("a target is draining", |f| f.target("nodes", INSTANCE, Health::Draining), HELD),
         ("Consul has a leftover", in_consul, HELD),
+        ("a group that retains, with a pod left", |f| { f.add_pod(NODE).terminating = Some(at(2000)); (f.retains, f.elapsed) = (true, 998); }, "Heartbeat lastcall, Abandon lastcall"),
         ("the deadline has come", |f| (f.node.cordoned, f.elapsed) = (false, 998), COMPLETED),
     ]);
 }
@@ -65,6 +66,8 @@ fn only_our_own_hooks_are_touched_and_only_once_they_have_begun() {
         ("but its message has come", |f| { announce(f); f.lifecycle_state = "InService"; }, (true, false)),
         ("it has been completed", complete, (false, true)),
         ("the instance is past its hooks", |f| f.lifecycle_state = "Terminating:Proceed", (false, true)),
+        ("the state is that of its warm pool", |f| f.lifecycle_state = "Warmed:Stopped", (false, false)),
+        ("its root volume is to be replaced", |f| f.lifecycle_state = "ReplacingRootVolume:Wait", (true, false)),
         ("only another's hook holds it", |f| _ = f.hooks.remove(0), (false, true)),
         ("the hooks cannot be read", |f| f.failing.push("read_hooks"), (false, false)),
     ]);
@@ -73,10 +76,20 @@ fn only_our_own_hooks_are_touched_and_only_once_they_have_begun() {
 #[test]
 #[rustfmt::skip]
 fn the_deadline_comes_from_the_hooks() {
+    fn lose_heartbeats(facts: &mut Facts, count: usize) {
+        let heartbeat = Action::Heartbeat(HookName { group: "workers".into(), name: "lastcall".into() });
+        facts.answered.extend(vec![(heartbeat, Err("denied".into())); count]);
+    }
     check(held, |plan| plan.saved.drain.as_ref().unwrap().deadline, &[
         ("our hook's global timeout", |_| {}, Some(at(998))),
         ("--drain-timeout", |f| f.policy.drain_timeout = Some(seconds(60)), Some(at(60))),
         ("an earlier notice", |f| f.spot(), Some(at(120))),
+        ("one lost heartbeat", |f| { lose_heartbeats(f, 1); f.elapsed = 200; }, Some(at(998))),
+        ("a short run of them", |f| { lose_heartbeats(f, 5); f.elapsed = 149; }, Some(at(998))),
+        ("for half of the timeout", |f| { lose_heartbeats(f, 5); f.elapsed = 150; }, Some(at(300))),
+        ("a group that retains", |f| f.retains = true, None),
+        ("under a spot notice", |f| { f.retains = true; f.spot(); }, Some(at(120))),
+        ("whose hook would continue", |f| { lose_heartbeats(f, 5); (f.retains, f.elapsed) = (true, 150); }, Some(at(300))),
         ("only another's hook", |f| _ = f.hooks.remove(0), None),
         ("no hook", |f| f.hooks.clear(), Some(at(0))),
         ("but a load balancer", |f| { f.hooks.clear(); f.target("nodes", INSTANCE, Health::Draining); }, Some(at(20))),

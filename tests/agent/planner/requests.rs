@@ -19,7 +19,7 @@ fn heartbeat(facts: &mut Facts, second: i64) {
     let requests = NodeRequests { first_refusal: Some(at(0)), last: at(second), heartbeat: Some(at(second)) };
     facts.stored().drain = Some(Drain { requests: Some(requests), ..Drain::default() });
     let notice = Notice::new(Cause::OtherDrainer, Source::Node, at(0));
-    facts.stored().notices.insert(notice.key(), Heard { notice, heard: at(0), boot: None });
+    facts.stored().notices.insert(notice.key(), Heard { notice, heard: at(0), boot: None, unconfirmed: false });
 }
 
 fn verdict(facts: &Facts) -> String {

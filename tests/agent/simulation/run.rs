@@ -361,6 +361,7 @@ impl<'s> World<'s> {
             Action::ReadMembership
             | Action::ReadHooks(_)
             | Action::ReadAttached(_)
+            | Action::ReadRetention(_)
             | Action::Heartbeat(_)
             | Action::Complete(_) => Service::AutoScaling,
             Action::ReadDelay(_)
@@ -452,6 +453,7 @@ impl<'s> World<'s> {
                         .into(),
                 );
             }
+            Action::ReadRetention(_) => return Outcome::Retains(false),
             Action::ReadAttached(_) => return Outcome::Attached(Vec::new()),
             Action::ReadTargets(group) => return Outcome::Targets(self.members(group.name().parse().unwrap())),
             Action::Heartbeat(_) | Action::Complete(_) if !is_held => return Outcome::Gone,

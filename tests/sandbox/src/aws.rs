@@ -3,6 +3,7 @@
 
 mod autoscaling;
 mod balancers;
+mod iam;
 mod imds;
 mod query;
 mod queue;
@@ -48,6 +49,8 @@ pub struct Account {
     pub denied: Vec<String>,
     /// Access key ids, each with the start of the IAM actions that it is denied.
     pub denied_to: Vec<(String, String)>,
+    /// That of every caller, if there is one. It is not applied to the queue.
+    pub policy: Option<serde_json::Value>,
     /// The signature of the call that is being served.
     caller: String,
     /// Access key ids that no longer work.

@@ -62,7 +62,10 @@ impl ControlPlane {
             .unwrap();
         let mut plane = Self { folder, port: free_port(), warden, servers: Vec::new() };
         let token = format!("{:032x}", fastrand::u128(..));
-        plane.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        plane.write(
+            "tokens.csv",
+            format!("{token},admin,admin,system:masters\n{token}-host,lastcall:node:own,own,lastcall:nodes\n"),
+        );
         plane.write("admin.json", plane.kubeconfig(plane.port, &token, "default"));
         plane.start_api_server();
         plane.install_chart(CHART_VALUES);
@@ -162,6 +165,12 @@ impl ControlPlane {
 
     pub fn cpu_seconds(&self) -> f64 {
         self.servers.iter().map(|server| tools::cpu_seconds(server.id())).sum()
+    }
+
+    /// `admin`, or the host `lastcall:node:own`, who is what a client certificate of that name would be.
+    pub fn token_of(&self, user: &str) -> String {
+        let all = fs::read_to_string(self.folder.join("tokens.csv")).unwrap();
+        all.lines().find_map(|line| line.split_once(&format!(",{user},"))).unwrap().0.to_owned()
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {

@@ -359,12 +359,7 @@ impl World {
     pub async fn command(&self, machine: Option<&Machine>) -> Command {
         let token = match machine {
             Some(machine) => self.token(machine).await,
-            None => std::fs::read_to_string(self.plane.folder.join("tokens.csv"))
-                .unwrap()
-                .split(',')
-                .next()
-                .unwrap()
-                .to_owned(),
+            None => self.plane.token_of("admin"),
         };
         let mut command = self.bare_command(self.api.port, &token, &self.name);
         command

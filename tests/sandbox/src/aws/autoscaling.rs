@@ -14,6 +14,12 @@ pub struct Group {
     pub hooks: Vec<Hook>,
     /// The names of its own balancers.
     pub attached: Vec<String>,
+    /// They were attached with `AttachTrafficSources`, so the older calls do not list them.
+    pub uses_traffic_sources: bool,
+    /// The ARNs of its VPC Lattice target groups.
+    pub lattice_groups: Vec<String>,
+    /// `TerminateHookAbandon` is `retain`.
+    pub retains: bool,
     pub tags: BTreeMap<String, String>,
 }
 
@@ -46,10 +52,14 @@ pub struct Instance {
     pub address: String,
     pub group: Option<String>,
     pub state: String,
+    /// What the API says in place of `state`, while it lags.
+    pub shown_state: Option<String>,
+    /// By EC2's account.
+    pub is_stopping: bool,
     pub pending_time: String,
     /// What IMDS answers under `meta-data/`.
     pub metadata: BTreeMap<String, String>,
-    /// IMDS shows no notices.
+    /// IMDS fails to answer for notices.
     pub imds_silent: bool,
     /// IMDS never answers, as behind a hop limit.
     pub imds_unreachable: bool,
@@ -60,7 +70,6 @@ pub struct Instance {
     pub held_by: BTreeMap<String, Instant>,
     pub completed: BTreeMap<String, Instant>,
     pub timed_out: Vec<String>,
-    to_warm_pool: bool,
 }
 
 const TARGET_STATE: &str = "autoscaling/target-lifecycle-state";
@@ -90,18 +99,26 @@ impl Account {
 
     /// The group deregisters it from its own balancers, waits for them, and then runs its hooks.
     pub fn scale_in(&mut self, id: &str) {
-        self.begin_leaving(id, false);
+        self.begin_leaving(id, "Terminating", "Terminated");
     }
 
     pub fn move_to_warm_pool(&mut self, id: &str) {
-        self.begin_leaving(id, true);
+        self.begin_leaving(id, "Warmed:Pending", "Warmed:Running");
     }
 
-    fn begin_leaving(&mut self, id: &str, to_warm_pool: bool) {
+    pub fn terminate_warm(&mut self, id: &str) {
+        self.begin_leaving(id, "Warmed:Terminating", "Warmed:Terminated");
+    }
+
+    /// As an instance refresh does. AWS documents no value in IMDS for it.
+    pub fn replace_root_volume(&mut self, id: &str) {
+        self.begin_leaving(id, "ReplacingRootVolume", "InService");
+    }
+
+    fn begin_leaving(&mut self, id: &str, state: &str, target: &str) {
         let instance = self.instances.get_mut(id).unwrap();
-        let (state, target) =
-            if to_warm_pool { ("Warmed:Pending", "Warmed:Running") } else { ("Terminating", "Terminated") };
-        (instance.state, instance.to_warm_pool) = (state.into(), to_warm_pool);
+        instance.state = state.into();
+        instance.completed.clear();
         instance.metadata.insert(TARGET_STATE.into(), target.into());
         for name in &self.groups[instance.group.as_ref().unwrap()].attached {
             let balancer = self.balancers.get_mut(name).unwrap();
@@ -135,6 +152,11 @@ impl Account {
     /// The message of a hook, before any envelope.
     pub fn hook_message(&self, id: &str, hook: &str) -> Value {
         let instance = &self.instances[id];
+        let destination = match instance.state.trim_end_matches(":Wait") {
+            "Warmed:Pending" => "WarmPool",
+            "ReplacingRootVolume" => "AutoScalingGroup",
+            _ => "EC2",
+        };
         json!({
             "Service": "AWS Auto Scaling",
             "Time": timestamp(0),
@@ -145,7 +167,8 @@ impl Account {
             "LifecycleActionToken": "1b1b1b1b-2222-4333-8444-555555555555",
             "EC2InstanceId": id,
             "Origin": "AutoScalingGroup",
-            "Destination": if instance.to_warm_pool { "WarmPool" } else { "EC2" },
+            "Destination": destination,
+            "Action": (destination == "AutoScalingGroup").then_some("ReplaceRootVolume"),
         })
     }
 
@@ -154,7 +177,11 @@ impl Account {
         for (id, instance) in &mut self.instances {
             let Some(group) = instance.group.as_ref().map(|name| &self.groups[name]) else { continue };
             let is_draining = || group.attached.iter().any(|name| self.balancers[name].holds(id));
-            if matches!(instance.state.as_str(), "Terminating" | "Warmed:Pending") && !is_draining() {
+            if matches!(
+                instance.state.as_str(),
+                "Terminating" | "Warmed:Pending" | "Warmed:Terminating" | "ReplacingRootVolume"
+            ) && !is_draining()
+            {
                 instance.state.push_str(":Wait");
                 instance.hook_began = Some(now);
                 instance.held_by = group.hooks.iter().map(|hook| (hook.name.clone(), now + hook.heartbeat)).collect();
@@ -164,7 +191,7 @@ impl Account {
             }
             instance.timed_out.extend(instance.held_by.extract_if(.., |_, ends| *ends <= now).map(|(name, _)| name));
             if instance.state.ends_with(":Wait") && instance.held_by.is_empty() {
-                instance.state = if instance.to_warm_pool { "Warmed:Running" } else { "Terminating:Proceed" }.into();
+                instance.state = instance.state.replace("Pending:Wait", "Running").replace(":Wait", ":Proceed");
             }
         }
         for (id, hook, envelope) in announced {
@@ -182,7 +209,7 @@ impl Account {
                 .list("InstanceIds", "")
                 .into_iter()
                 .filter_map(|id| Some((id, self.instances.get(id).filter(|found| found.group.is_some())?)));
-            let details = known.map(|(id, found)| json!({"InstanceId": id, "AutoScalingGroupName": found.group, "LifecycleState": found.state}));
+            let details = known.map(|(id, found)| json!({"InstanceId": id, "AutoScalingGroupName": found.group, "LifecycleState": found.shown_state.as_ref().unwrap_or(&found.state)}));
             return Ok(json!({"AutoScalingInstances": details.collect::<Vec<_>>()}));
         }
         if action == "DescribeAutoScalingGroups" {
@@ -200,15 +227,23 @@ impl Account {
                 .map(|name| &self.balancers[name])
                 .filter(move |found| (found.kind == BalancerKind::Classic) == classic)
         };
+        let listed = |classic: bool| attached(classic).filter(|_| !group.uses_traffic_sources);
         Ok(match action {
+            "DescribeTrafficSources" => {
+                let sources = attached(false)
+                    .map(|found| (found.arn(), "elbv2"))
+                    .chain(attached(true).map(|found| (found.name.clone(), "elb")));
+                let sources = sources.chain(group.lattice_groups.iter().map(|arn| (arn.clone(), "vpc-lattice")));
+                json!({"TrafficSources": Vec::from_iter(sources.map(|(id, kind)| json!({"Identifier": id, "Type": kind, "State": "InService"})))})
+            }
             "DescribeLifecycleHooks" => {
                 json!({"LifecycleHooks": group.hooks.iter().map(describe_hook).collect::<Vec<_>>()})
             }
             "DescribeLoadBalancerTargetGroups" => {
-                json!({"LoadBalancerTargetGroups": attached(false).map(|found| json!({"LoadBalancerTargetGroupARN": found.arn(), "State": "InService"})).collect::<Vec<_>>()})
+                json!({"LoadBalancerTargetGroups": listed(false).map(|found| json!({"LoadBalancerTargetGroupARN": found.arn(), "State": "InService"})).collect::<Vec<_>>()})
             }
             "DescribeLoadBalancers" => {
-                json!({"LoadBalancers": attached(true).map(|found| json!({"LoadBalancerName": found.name, "State": "InService"})).collect::<Vec<_>>()})
+                json!({"LoadBalancers": listed(true).map(|found| json!({"LoadBalancerName": found.name, "State": "InService"})).collect::<Vec<_>>()})
             }
             "RecordLifecycleActionHeartbeat" | "CompleteLifecycleAction" => {
                 let (id, hook) = (form.require("InstanceId")?, form.require("LifecycleHookName")?);
@@ -220,7 +255,11 @@ impl Account {
                     ("ValidationError", format!("No active Lifecycle Action found with instance ID {id}"))
                 })?;
                 if action == "CompleteLifecycleAction" {
-                    form.require("LifecycleActionResult")?;
+                    if form.require("LifecycleActionResult")? == "ABANDON" {
+                        instance.held_by.clear();
+                        instance.state =
+                            instance.state.replace(":Wait", if group.retains { ":Retained" } else { ":Proceed" });
+                    }
                     instance.held_by.remove(hook);
                     instance.completed.insert(hook.to_owned(), Instant::now());
                 } else {
@@ -235,10 +274,21 @@ impl Account {
         })
     }
 
+    /// EC2's `DescribeInstances`, whose lists are of `item`s.
+    pub(super) fn describe_instance(&self, form: &Form) -> Result<Value, Fault> {
+        let id = form.require("InstanceId.1")?;
+        let found =
+            self.instances.get(id).ok_or_else(|| ("InvalidInstanceID.NotFound", format!("{id} does not exist")))?;
+        let (code, name) = if found.is_stopping { (64, "stopping") } else { (16, "running") };
+        let instance = json!({"instanceId": id, "instanceState": {"code": code, "name": name}});
+        Ok(json!({"reservationSet": {"item": {"instancesSet": {"item": instance}}}}))
+    }
+
     fn describe_group(&self, name: &str) -> Value {
         let instances = self.instances.iter().filter(|(_, instance)| instance.group.as_deref() == Some(name));
         json!({
             "AutoScalingGroupName": name,
+            "InstanceLifecyclePolicy": {"RetentionTriggers": {"TerminateHookAbandon": if self.groups[name].retains { "retain" } else { "terminate" }}},
             "Instances": instances.map(|(id, instance)| json!({"InstanceId": id, "LifecycleState": instance.state})).collect::<Vec<_>>(),
             "Tags": self.groups[name].tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect::<Vec<_>>(),
         })

@@ -1,6 +1,6 @@
 //! Target groups and classic load balancers, under the account's rate limits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,7 @@ pub struct Balancer {
     pub delay: Duration,
     /// How long a new target stays `initial`.
     pub warm_up: Duration,
+    pub tags: BTreeMap<String, String>,
     /// Every registration there has been.
     pub targets: Vec<Target>,
 }
@@ -53,6 +54,7 @@ impl Balancer {
             port: 80,
             delay,
             warm_up: Duration::ZERO,
+            tags: BTreeMap::new(),
             targets: Vec::new(),
         }
     }
@@ -184,6 +186,16 @@ impl Account {
                 .filter(|found| is_of_api(found) && (wanted.is_empty() || wanted.contains(&found.arn().as_str())))
                 .collect();
             return if all.len() < wanted.len() { Err(missing()) } else { page(&all, classic, form) };
+        }
+        if action == "DescribeTags" {
+            let named = form.list(if classic { "LoadBalancerNames" } else { "ResourceArns" }, "");
+            let describe = |name: &str| {
+                let balancer = self.balancers.get(name.split('/').nth(1).unwrap_or(name)).ok_or_else(missing)?;
+                Ok(
+                    json!({"Tags": Vec::from_iter(balancer.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})))}),
+                )
+            };
+            return Ok(json!({"TagDescriptions": named.into_iter().map(describe).collect::<Result<Vec<_>, Fault>>()?}));
         }
         let name = if classic {
             form.require("LoadBalancerName")?

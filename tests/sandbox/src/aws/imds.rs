@@ -57,6 +57,9 @@ pub async fn read(
         "events/maintenance/scheduled" => Some("[]"),
         _ => (path == format!("network/interfaces/macs/{MAC}/vpc-id")).then_some(VPC),
     };
-    let set = instance.metadata.get(path).filter(|_| !instance.imds_silent).map(String::as_str);
+    if instance.imds_silent && ["spot/", "events/", "autoscaling/"].iter().any(|start| path.starts_with(start)) {
+        return Err(StatusCode::SERVICE_UNAVAILABLE);
+    }
+    let set = instance.metadata.get(path).map(String::as_str);
     set.or(fixed).map(str::to_owned).ok_or(StatusCode::NOT_FOUND)
 }

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
-use super::{Account, Fault};
+use super::{Account, Fault, iam};
 
 pub struct Form(BTreeMap<String, String>);
 
@@ -34,15 +34,32 @@ pub fn serve(account: &mut Account, body: &str) -> Response {
         .filter(|(name, _)| !["Action", "Version"].contains(&name.as_str()))
         .map(|(_, value)| value.as_str());
     let about = about.collect::<Vec<_>>().join(" ");
-    let result = match version {
-        "2011-01-01" => {
-            account.call(format!("autoscaling:{action}"), about, |account| account.autoscaling(action, &form))
-        }
-        _ => account.call(format!("elasticloadbalancing:{action}"), about, |account| {
-            account.load_balancing(version == "2012-06-01", action, &form)
-        }),
+    let service = match version {
+        "2011-01-01" => "autoscaling",
+        "2016-11-15" => "ec2",
+        _ => "elasticloadbalancing",
     };
+    let (name, resource) = (format!("{service}:{action}"), account.resource_of(action, &form));
+    let is_allowed = account.policy.as_ref().is_none_or(|policy| iam::allows(policy, &name, &resource));
+    let result = account.call(name, about, |account| match service {
+        _ if !is_allowed => Err(("AccessDenied", "no identity-based policy allows the action".into())),
+        "autoscaling" => account.autoscaling(action, &form),
+        "ec2" => account.describe_instance(&form),
+        _ => account.load_balancing(version == "2012-06-01", action, &form),
+    });
     match result {
+        Ok(value) if service == "ec2" => {
+            format!("<{action}Response>{}</{action}Response>", xml(&value)).into_response()
+        }
+        Err((code, message)) if service == "ec2" => {
+            let (status, code) = if code == "AccessDenied" {
+                (StatusCode::FORBIDDEN, "UnauthorizedOperation")
+            } else {
+                (StatusCode::BAD_REQUEST, code)
+            };
+            (status, xml(&serde_json::json!({"Response": {"Errors": {"Error": {"Code": code, "Message": message}}}})))
+                .into_response()
+        }
         Ok(value) => format!("<{action}Response><{action}Result>{}</{action}Result></{action}Response>", xml(&value))
             .into_response(),
         Err(fault) => refuse(fault),
