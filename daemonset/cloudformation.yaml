@@ -10,7 +10,7 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: "(lastcall[A-Za-z0-9_-]{0,72})?"
-    ConstraintDescription: must be empty or start with lastcall, as the IAM policy expects
+    ConstraintDescription: must be empty or start with lastcall
     Description: A queue to create, in one stack of each cluster. Leave it empty for none.
 
 Conditions:

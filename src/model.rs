@@ -23,6 +23,7 @@ mod pod;
 mod policy;
 pub mod pre_stop;
 mod query;
+mod readiness;
 mod saved;
 mod selector;
 pub mod time;

@@ -129,13 +129,14 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
             {
                 longest_delay = longest_delay.max(Box::pin(aws.delay(group)).await.ok());
             }
+            let facts = Box::pin(aws.group_facts(&member.group, false)).await;
+            let retains =
+                permissions.record("autoscaling:DescribeAutoScalingGroups", facts).is_some_and(|facts| facts.retains);
             if let Some(hooks) = permissions
                 .record("autoscaling:DescribeLifecycleHooks", Box::pin(aws.termination_hooks(&member.group)).await)
             {
-                findings.extend(judge_hooks(policy, &member.group, &hooks, longest_delay));
+                findings.extend(judge_hooks(policy, &member.group, &hooks, retains, longest_delay));
             }
-            permissions
-                .record("autoscaling:DescribeAutoScalingGroups", Box::pin(aws.group_facts(&member.group, false)).await);
             let sources = Box::pin(aws.traffic_sources(&member.group)).await;
             let sources =
                 permissions.record_optional("autoscaling:DescribeTrafficSources", sources).into_iter().flatten();
@@ -250,7 +251,13 @@ fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding
     findings
 }
 
-fn judge_hooks(policy: &Policy, group: &str, hooks: &[Hook], longest_delay: Option<Duration>) -> Vec<Finding> {
+fn judge_hooks(
+    policy: &Policy,
+    group: &str,
+    hooks: &[Hook],
+    retains: bool,
+    longest_delay: Option<Duration>,
+) -> Vec<Finding> {
     let create = format!(
         "aws autoscaling put-lifecycle-hook --auto-scaling-group-name '{}' --lifecycle-hook-name lastcall \
          --lifecycle-transition autoscaling:EC2_INSTANCE_TERMINATING --heartbeat-timeout 300 --default-result CONTINUE",
@@ -283,7 +290,15 @@ fn judge_hooks(policy: &Policy, group: &str, hooks: &[Hook], longest_delay: Opti
                     "raise --drain-timeout or the hook's heartbeat timeout, or shorten the deregistration delay",
                 )
             }
-            _ if hook.abandons => Finding::warning(
+            _ if retains && !hook.abandons => Finding::warning(
+                "Hook",
+                format!(
+                    "{} continues on a timeout, so {group} does not retain an instance whose agent has failed",
+                    hook.name
+                ),
+                "set its default result to ABANDON",
+            ),
+            _ if hook.abandons && !retains => Finding::warning(
                 "Hook",
                 format!("{} abandons on a timeout, which cuts off other hooks", hook.name),
                 "set its default result to CONTINUE",

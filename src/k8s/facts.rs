@@ -13,11 +13,13 @@ use crate::model::notice::message::is_instance_id;
 use crate::model::pre_stop::leading_sleep;
 use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
-    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, Kind, Node, Object, Owner,
-    Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Service, StableFields, Taint, TargetGroup, VolumeClaim, Workload,
-    WorkloadKind, parse_switch,
+    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, EvictionRequest, Kind,
+    Node, Object, Owner, Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Service, StableFields, Taint, TargetGroup,
+    VolumeClaim, Workload, WorkloadKind, parse_switch,
 };
 
+/// In bytes. Another node wrote it, and a copy goes into the saved state, which shares 256 KiB with all other annotations.
+const LARGEST_RELAYED: usize = 2560;
 const POOL_LABELS: [&str; 5] = [
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
@@ -76,7 +78,11 @@ pub fn node(raw: Raw) -> Node {
             .into_iter()
             .find(|key| raw.spec.taints.iter().any(|taint| taint.key == *key)),
         drain_requested: reader.read(names::DRAIN_REQUEST, parse_switch).unwrap_or(false),
-        relayed: relayed.map(|(name, value)| (name.clone(), from_json(value).ok())).collect(),
+        relayed: relayed
+            .map(|(name, value)| {
+                (name.clone(), (value.len() <= LARGEST_RELAYED).then(|| from_json(value).ok()).flatten())
+            })
+            .collect(),
         saved,
         condition: raw.status.condition(names::CONDITION).map(|shown| Condition {
             drained: shown.status == "True",
@@ -141,7 +147,7 @@ pub fn pod(raw: Raw) -> Pod {
         runs_to_completion: matches!(spec.restart_policy.as_str(), "Never" | "OnFailure"),
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         terminating: metadata.deletion_timestamp.map(|deleted| Time::of_api_server(deleted.0)),
-        evicted: eviction.and_then(|eviction| eviction.last_transition_time),
+        evicted: eviction.and_then(|eviction| eviction.last_transition_time).map(Time::of_api_server),
         grace,
         priority: spec.priority,
         tolerates: taints.filter(|key| spec.tolerations.iter().any(|toleration| tolerates(toleration, key))).collect(),
@@ -164,11 +170,16 @@ pub fn pod(raw: Raw) -> Pod {
         detachment,
         detached,
         mark: annotations.get(names::LEAVING).and_then(|text| Time::parse(text)),
-        request: annotations.get(names::EVICTION_REQUEST).and_then(|text| from_json(text).ok()),
+        request: annotations.get(names::EVICTION_REQUEST).and_then(|text| from_json(text).ok()).map(request_of_gate),
         annotations: PodAnnotations::read(&annotations),
         node: spec.node_name,
         id,
     }
+}
+
+/// The gate goes by the API server's clock.
+fn request_of_gate(request: EvictionRequest) -> EvictionRequest {
+    EvictionRequest { first: Time::of_api_server(request.first), last: Time::of_api_server(request.last), ..request }
 }
 
 fn pre_stop_sleep(container: &Container) -> Duration {

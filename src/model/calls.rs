@@ -1,5 +1,6 @@
 //! The record of the agent's own calls: what is in flight, when to retry, and what each outcome means.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::time::{Time, backoff, millis, seconds};
@@ -9,7 +10,7 @@ use super::{Action, EndpointHold, Outcome, PodChange, PodId, Saved, StopMethod, 
 const LONGEST_BACKOFF: Duration = seconds(5);
 /// With no drain under way, a fleet's retries matter more than their delay.
 const LONGEST_IDLE_BACKOFF: Duration = seconds(60);
-/// A write that has to be made again at once this many times in a row is not taking effect.
+/// A write that has to be made again at once this many times is not taking effect.
 const MOST_REPEATS: u32 = 4;
 const AT_ONCE: Duration = millis(700);
 
@@ -23,8 +24,9 @@ pub struct Call {
     pub answer: Option<Answer>,
     /// The newest version of the object that this call wrote or ran into.
     pub written: u64,
-    /// What the last write was after, how many before it in a row were after the same, and when it was answered.
-    last_write: (String, u32, Time),
+    /// How often each aim has been written, in writes that have followed each other at once.
+    run_of_writes: BTreeMap<String, u32>,
+    last_written: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -81,10 +83,13 @@ impl Call {
         now: Time,
     ) -> Result<Outcome, String> {
         let Ok(Outcome::Written(version)) = result else { return result };
-        let (aim, (before, repeats, answered)) = (action.aim(), &self.last_write);
-        let is_repeat = aim == *before && self.started < (*answered).max(self.retry_at) + AT_ONCE;
-        (self.last_write, self.written) = ((aim, if is_repeat { repeats + 1 } else { 0 }, now), version);
-        match self.last_write.1 {
+        // Nodes that contend for a place take their marks off themselves.
+        let is_taken_back = matches!(action, Action::ChangePod(_, PodChange::Unmark));
+        if is_taken_back || self.started >= self.last_written.max(self.retry_at) + AT_ONCE {
+            self.run_of_writes.clear();
+        }
+        (self.last_written, self.written) = (now, version);
+        match *self.run_of_writes.entry(action.aim()).and_modify(|repeats| *repeats += 1).or_default() {
             ..MOST_REPEATS => result,
             _ => Err("something keeps undoing the write, such as a mutating webhook".into()),
         }

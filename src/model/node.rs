@@ -65,6 +65,19 @@ impl Node {
         self.excluded && self.saved.as_ref().is_some_and(|stored| stored.labelled)
     }
 
+    /// A cordon or a label that was ours still is, when someone has removed the saved state that said so.
+    pub fn lost_claims(&self, before: &Self, current: &Saved) -> Option<Saved> {
+        let stored = before.saved.as_ref().filter(|_| self.saved.is_none())?;
+        let cordoned = stored.cordoned && current.cordoned && self.cordoned;
+        let labelled = stored.labelled && current.labelled && self.excluded;
+        (cordoned || labelled).then(|| Saved {
+            cordoned,
+            labelled,
+            was_included: stored.was_included,
+            ..Saved::new(&current.instance)
+        })
+    }
+
     /// Whether the drain annotation was meant for an earlier instance of the same name.
     pub fn has_inherited_request(&self, instance: &str) -> bool {
         let earlier = self.saved.as_ref().filter(|stored| stored.instance != instance);

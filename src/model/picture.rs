@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::notice::metadata::Topic;
 use super::notice::{Cause, Notice};
+use super::readiness::Readiness;
 use super::time::Time;
 use super::{
     Action, Answer, Call, CallKey, ConsulState, Discovered, Endpoints, Instance, Node, Object, Outcome, Pod, PodChange,
@@ -43,6 +44,7 @@ pub struct Picture {
     pub discovery: Option<(Time, Discovered)>,
     /// The most nodes that have been seen to drain together with this drain.
     pub crowd: u32,
+    readiness: Readiness,
     pub consul: ConsulState,
     /// In the order in which it happened.
     pub unrecorded: Vec<Unrecorded>,
@@ -101,7 +103,7 @@ impl Picture {
             Observation::Discovered(asked, found) => self.discovery = Some((asked, found)),
             Observation::Crowd(nodes) => self.crowd = self.crowd.max(nodes),
             Observation::Listed(query, mut objects) => {
-                objects.iter_mut().for_each(|(uid, object)| self.keep_claims(&query, uid, object, saved));
+                objects.iter_mut().for_each(|(uid, object)| self.correct(&query, uid, object, saved, now));
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(view) = self.views.get_mut(&query) {
                     *view = View { objects: Some(objects), error: None };
@@ -109,7 +111,7 @@ impl Picture {
                 self.leave_out_ingresses();
             }
             Observation::Changed(query, uid, mut object) => {
-                object.iter_mut().for_each(|object| self.keep_claims(&query, &uid, object, saved));
+                object.iter_mut().for_each(|object| self.correct(&query, &uid, object, saved, now));
                 object.iter().for_each(|object| self.notice_object(&query, object, now));
                 if let Some(objects) = self.views.get_mut(&query).and_then(|view| view.objects.as_mut()) {
                     match object {
@@ -188,16 +190,17 @@ impl Picture {
         self.consul.leave_out_ingresses(&pods, objects(Query::node(name)).find_map(Node::from_object));
     }
 
-    /// A cordon or a label that was ours still is, when someone removes the saved state that says so.
-    fn keep_claims(&self, query: &Query, uid: &str, object: &mut Object, saved: &Saved) {
-        let stored = || Node::from_object(self.views.get(query)?.objects.as_ref()?.get(uid)?)?.saved.as_ref();
-        let Some((node, stored)) = Node::from_object(object).filter(|node| node.saved.is_none()).zip(stored()) else {
-            return;
-        };
-        let cordoned = stored.cordoned && saved.cordoned && node.cordoned;
-        let labelled = stored.labelled && saved.labelled && node.excluded;
-        if cordoned || labelled {
-            let claims = Saved { cordoned, labelled, was_included: stored.was_included, ..Saved::new(&saved.instance) };
+    /// Mends what a watch shows, where the last that it showed says better.
+    fn correct(&mut self, query: &Query, uid: &str, object: &mut Object, saved: &Saved, now: Time) {
+        let before = self.views.get(query).and_then(|view| view.objects.as_ref()?.get(uid));
+        if let Some(pod) = Pod::from_object(object)
+            && let Some(ready) = self.readiness.correct(pod, before.and_then(Pod::from_object), now)
+        {
+            *object = Pod { ready_since: Some(ready), ..pod.clone() }.into();
+        }
+        if let Some((node, before)) = Node::from_object(object).zip(before.and_then(Node::from_object))
+            && let Some(claims) = node.lost_claims(before, saved)
+        {
             *object = Node { saved: Some(claims), ..node.clone() }.into();
         }
     }
@@ -247,6 +250,7 @@ impl Picture {
         // A pause chosen while idle is too long for a drain.
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
         self.history.clear();
+        self.readiness = Readiness::default();
         (self.discovery, self.crowd) = (None, 0);
         self.consul = ConsulState::default();
         self.foreign_eviction = None;

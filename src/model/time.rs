@@ -33,7 +33,8 @@ impl Time {
     }
 
     /// A time by the API server's clock, by ours.
-    pub fn of_api_server(timestamp: Timestamp) -> Self {
+    pub fn of_api_server(time: impl Into<Self>) -> Self {
+        let Self(timestamp) = time.into();
         Self(timestamp.checked_sub(super::clock::api_server_lead()).unwrap_or(timestamp))
     }
 

@@ -47,7 +47,7 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     let pods = pods::move_off(planner, node, &facts, &mut traffic, drain);
     let routes = traffic.apply(planner, node, drain, pods.is_ok());
     let volumes = pods.and_then(|gone| volumes::await_detach(planner, node, drain, gone));
-    let is_empty = volumes.is_ok();
+    let is_empty = volumes.as_ref().is_ok_and(|volumes| !volumes.has_given_up()) && facts.stuck().next().is_none();
     let (drained, waits) = Drained::of(cordon, load_balancers, routes, volumes);
     requests::send_heartbeat(planner, node, drain, &waits, cannot_leave_load_balancers);
     requests::clear_ended(planner, node);

@@ -44,21 +44,29 @@ pub fn record(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
     let (Some(heard), Some(cause)) = (heard, notices.first().map(|first| first.notice.cause)) else {
         return Hooks::default();
     };
-    // A hook's message is sent as the hook begins.
-    let announced: Vec<(&HookName, Time)> =
-        notices.iter().filter_map(|heard| Some((heard.notice.hook.as_ref()?, heard.notice.issued))).collect();
     let membership = auto_scaling::membership(&mut planner.reader, heard).ok();
+    // A hook's message is sent as the hook begins. One that is unconfirmed counts only while nothing else is known.
+    let messages =
+        notices.iter().filter(|heard| heard.notice.hook.is_some() && (!heard.unconfirmed || membership.is_none()));
+    let announced: Vec<&HookName> = messages.clone().filter_map(|heard| heard.notice.hook.as_ref()).collect();
     let member = membership.flatten();
     let seen_waiting = member.is_some_and(|member| member.is_waiting_for(cause)).then(|| heard.max(now - SLOW_POLL));
-    drain.hook_began = announced.iter().map(|(_, sent)| *sent).min().or(drain.hook_began).or(seen_waiting);
+    drain.hook_began = messages
+        .filter(|heard| !heard.unconfirmed)
+        .map(|heard| heard.notice.issued)
+        .min()
+        .or(drain.hook_began)
+        .or(seen_waiting);
     let is_over = membership.is_some() && member.is_none_or(|member| member.is_past_hooks_of(cause));
 
-    let group = member.map(|member| &member.group).or(announced.first().map(|(hook, _)| &hook.group));
+    let group = member.map(|member| &member.group).or(announced.first().map(|hook| &hook.group));
     let listed =
         group.and_then(|group| Some((group, auto_scaling::termination_hooks(&mut planner.reader, group, heard)?)));
     let mut ours = our_hooks(policy, &announced, listed);
     let confirmed = notices.iter().filter(|heard| !heard.unconfirmed).map(|heard| heard.heard).min();
-    let (deadline, gives_up) = match (confirmed, group, listed) {
+    // Only Auto Scaling or a confirmed message can say which group's hooks these are.
+    let is_group_known = member.is_some() || drain.hook_began.is_some();
+    let (deadline, gives_up) = match (confirmed.filter(|_| is_group_known), group, listed) {
         // With no hook, the instance is terminated as soon as the attached load balancers have drained.
         (Some(from), _, Some((group, []))) => (
             auto_scaling::longest_delay(&mut planner.reader, group)
@@ -73,7 +81,7 @@ pub fn record(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
     };
 
     ours.retain(|hook, _| !is_over && !drain.hooks_completed.contains(&hook.name));
-    let upcoming = drain.hook_began.is_none() && !ours.is_empty();
+    let upcoming = drain.hook_began.is_none() && announced.is_empty() && !ours.is_empty();
     let holding = ours.into_iter().filter(|_| !upcoming);
     Hooks {
         holding: holding.map(|(name, hook)| (name, hook.map_or(SHORTEST_HEARTBEAT, |hook| hook.heartbeat))).collect(),
@@ -95,15 +103,15 @@ fn hook_notices(planner: &Planner<'_>) -> Vec<Heard> {
 /// Each with its settings, unless only a message has named it.
 fn our_hooks<'a>(
     policy: &Policy,
-    announced: &[(&HookName, Time)],
+    announced: &[&HookName],
     listed: Option<(&String, &'a [Hook])>,
 ) -> BTreeMap<HookName, Option<&'a Hook>> {
-    let announced = announced.iter().filter(|(hook, _)| policy.hook_pattern.matches(&hook.name));
+    let announced = announced.iter().filter(|hook| policy.hook_pattern.matches(&hook.name));
     let listed = listed.into_iter().flat_map(|(group, hooks)| {
         let ours = hooks.iter().filter(|hook| policy.owns(hook));
         ours.map(|hook| (HookName { group: group.clone(), name: hook.name.clone() }, Some(hook)))
     });
-    announced.map(|(hook, _)| ((*hook).clone(), None)).chain(listed).collect()
+    announced.map(|hook| ((*hook).clone(), None)).chain(listed).collect()
 }
 
 pub fn keep_alive(planner: &mut Planner<'_>, hooks: &Hooks, drain: &Drain) {
@@ -136,7 +144,7 @@ fn poll_for_start(planner: &mut Planner<'_>, drain: &Drain) {
 pub fn complete(planner: &mut Planner<'_>, hooks: &Hooks, drain: &mut Drain, _: Finished, is_empty: bool) -> bool {
     for (hook, _) in &hooks.holding {
         let goes_anyway = drain.deadline.is_some_and(|deadline| planner.inputs.now >= deadline);
-        drain.abandoned = !is_empty && !goes_anyway;
+        drain.abandoned = hooks.gives_up.is_some() && !is_empty && !goes_anyway;
         planner.call(if drain.abandoned { Action::Abandon(hook.clone()) } else { Action::Complete(hook.clone()) });
     }
     let is_expected = hooks.upcoming || hooks.unread;

@@ -21,6 +21,7 @@ pub fn record(planner: &mut Planner<'_>, node: Option<&Node>) {
     for (key, notice) in &offered {
         if let Some(heard) = kept.get_mut(key) {
             update(&mut heard.notice, notice);
+            heard.unconfirmed = false;
         } else if !expiry::is_void(planner, notice, &offered) && expiry::confirm(&mut planner.reader, notice) {
             kept.insert(
                 key.clone(),

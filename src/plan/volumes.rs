@@ -14,7 +14,15 @@ use crate::model::{Attachment, Drain, Event, Filter, Kind, Node, Query, Reason};
 const DETACH_WAIT: Duration = seconds(120);
 
 /// The pods have gone, and each of their volumes has detached or has been given up on.
-pub struct VolumesDetached(());
+pub struct VolumesDetached {
+    has_given_up: bool,
+}
+
+impl VolumesDetached {
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+}
 
 /// The Node stops listing a volume when detaching begins, so each is remembered.
 pub fn record(node: &NodeFacts<'_>, drain: &mut Drain) {
@@ -27,9 +35,11 @@ pub fn await_detach(
     drain: &mut Drain,
     gone: PodsGone,
 ) -> Progress<VolumesDetached> {
-    let Some(own) = node.own().filter(|_| !drain.volumes.is_empty()) else { return Ok(VolumesDetached(())) };
+    let Some(own) = node.own().filter(|_| !drain.volumes.is_empty()) else {
+        return Ok(VolumesDetached { has_given_up: false });
+    };
     let (in_use, unknown) = handles_in_use(planner, node, drain);
-    let mut waits = Vec::new();
+    let (mut waits, mut has_given_up) = (Vec::new(), false);
     for volume in drain.volumes.clone() {
         let name = volume.rsplit(['^', '/']).next().unwrap_or(&volume);
         if in_use.iter().any(|handle| volume.strip_suffix(handle).is_some_and(|rest| rest.ends_with(['^', '/']))) {
@@ -41,11 +51,12 @@ pub fn await_detach(
                 let message =
                     format!("volume {name} has not detached in {}, and is no longer waited for", spell(DETACH_WAIT));
                 planner.report(Some(drain), Event::new(Reason::VolumeStuck, message).on(name));
+                has_given_up = true;
             }
             Err(wait) => waits.push(unknown.clone().map_or(wait, Wait::from)),
         }
     }
-    Waits::until_none(waits).map(VolumesDetached)
+    Waits::until_none(waits).map(|()| VolumesDetached { has_given_up })
 }
 
 /// The volumes of the pods that stay, and why there may be more.

@@ -68,8 +68,8 @@ async fn a_write_that_a_webhook_undoes_is_taken_as_refused() {
     world.scale_in(&node);
     world.completed(&node).await;
     assert!(!agent.lines("keeps undoing").is_empty() && world.pods_on(&node, "web").iter().all(|pod| pod.evicted));
-    let requests = world.plane.requests_of(&node.node).len();
-    assert!(requests < 250, "{requests} requests");
+    let patches = world.plane.requests_of(&node.node).iter().filter(|request| *request == "patch pods").count();
+    assert!(patches < 70, "{patches} patches");
 }
 
 #[tokio::test]

@@ -62,11 +62,11 @@ spec:
       expression: request.operation == 'CREATE' || variables.node != ''
     - reason: Forbidden
       {{- if .Values.queueUrl }}
-      message: on another Node, an agent may only set lastcall/notice-* annotations
+      message: on another Node, an agent may only add lastcall/notice-* annotations
       expression: >-
         variables.resource != 'nodes' || request.name == variables.node ||
         variables.spec == [] && variables.fields.all(key, key == 'annotations') &&
-        variables.annotations.all(key, key.startsWith('lastcall/notice-') && key in variables.annotationsAfter)
+        variables.annotations.all(key, key.startsWith('lastcall/notice-') && !(key in variables.annotationsBefore))
       {{- else }}
       message: an agent may change only its own Node
       expression: variables.resource != 'nodes' || request.name == variables.node

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::expiry::{self, STATE_LAG};
 use super::sources::Offered;
 use crate::model::notice::metadata::Topic;
-use crate::model::notice::{Cause, INTERRUPTION_WARNING, Notice, Source};
+use crate::model::notice::{Cause, INTERRUPTION_WARNING, Maintenance, Notice, Source};
 use crate::model::time::{Time, seconds};
 use crate::model::{Action, Event, Heard, Node, Outcome, Policy, Reason};
 use crate::plan::planner::{Planner, Reader};
@@ -18,6 +18,9 @@ const SLOW_POLL: Duration = seconds(10);
 const LAPSE: Duration = seconds(5 * 60);
 /// Stands in for the deadline of a hook or of advice.
 const LONGEST_DRAIN: Duration = seconds(25 * 60);
+
+/// That one node keeps at once, so that they cannot fill its saved state.
+const MOST_UNCHECKED: usize = 32;
 
 enum Verdict {
     /// With only what AWS has confirmed.
@@ -56,7 +59,7 @@ pub fn record(
         let seen = inputs.picture.hints_seen.get(&key).copied().unwrap_or(inputs.now);
         let is_over = expiry::is_void(planner, hint, &all) || inputs.reached(lapses(inputs.policy, hint, seen));
         let heard = |notice: Notice, unconfirmed: bool| Heard { notice, heard: inputs.now, boot: None, unconfirmed };
-        match if is_over { Verdict::Needless } else { judge(&mut planner.reader, hint, seen) } {
+        match if is_over { Verdict::Needless } else { judge(&mut planner.reader, hint, offered, seen) } {
             Verdict::BorneOut(notice) => {
                 let heard = Heard {
                     heard: unchecked.get(&key).map_or(inputs.now, |before| before.heard),
@@ -65,6 +68,7 @@ pub fn record(
                 kept.insert(key, heard);
             }
             Verdict::Awaited => kept.extend(unchecked.remove_entry(&key)),
+            Verdict::Unchecked if kept.values().filter(|heard| heard.unconfirmed).count() >= MOST_UNCHECKED => {}
             Verdict::Unchecked => {
                 let heard = unchecked.remove(&key).unwrap_or_else(|| heard(dated(hint, seen), true));
                 kept.insert(key, heard);
@@ -97,7 +101,7 @@ fn dated(hint: &Notice, seen: Time) -> Notice {
     Notice { issued: hint.issued.clamp(earliest, seen.max(earliest)), ..hint.clone() }
 }
 
-fn judge(reader: &mut Reader<'_>, hint: &Notice, seen: Time) -> Verdict {
+fn judge(reader: &mut Reader<'_>, hint: &Notice, offered: &Offered, seen: Time) -> Verdict {
     let (inputs, settled) = (reader.inputs, seen + STATE_LAG);
     let read = match hint.cause {
         Cause::Spot => Action::ReadMetadata(Topic::Spot),
@@ -109,7 +113,7 @@ fn judge(reader: &mut Reader<'_>, hint: &Notice, seen: Time) -> Verdict {
         _ => return Verdict::Refuted,
     };
     let answer = reader.read(read.clone(), seen, "a relayed notice").ok();
-    if let Some(verdict) = answer.and_then(|answer| bear_out(hint, &answer.outcome, seen)) {
+    if let Some(verdict) = answer.and_then(|answer| bear_out(hint, &answer.outcome, offered, seen)) {
         return verdict;
     }
     if answer.is_some_and(|answer| answer.asked >= settled) {
@@ -122,16 +126,27 @@ fn judge(reader: &mut Reader<'_>, hint: &Notice, seen: Time) -> Verdict {
 }
 
 /// `None` if AWS says otherwise, so far.
-fn bear_out(hint: &Notice, outcome: &Outcome, seen: Time) -> Option<Verdict> {
+fn bear_out(hint: &Notice, outcome: &Outcome, offered: &Offered, seen: Time) -> Option<Verdict> {
     let bare = Notice::new(hint.cause, Source::Queue, dated(hint, seen).issued);
     Some(Verdict::BorneOut(match (outcome, &hint.maintenance) {
         (Outcome::Notices(shown), Some(event)) if hint.cause == Cause::Maintenance => {
-            let is_active = |shown: &Notice| shown.maintenance.as_ref().is_some_and(|event| !event.called_off);
-            match (event.called_off, shown.iter().any(|shown| is_active(shown) && shown.deadline == hint.deadline)) {
-                (false, true) => return Some(Verdict::Needless),
-                (true, false) if !shown.iter().any(is_active) => dated(hint, seen),
-                _ => return None,
+            let is_scheduled = |start: Option<Time>| {
+                shown.iter().any(|shown| {
+                    shown.deadline == start && shown.maintenance.as_ref().is_some_and(|event| !event.called_off)
+                })
+            };
+            // IMDS's own notice starts the drain. The hint can only end what the queue said earlier of this event.
+            let is_borne_out = is_scheduled(hint.deadline) != event.called_off;
+            let mut earlier =
+                offered.values().filter(|known| known.source == Source::Queue && !is_scheduled(known.deadline));
+            match earlier.find_map(|known| cancellation(known, &event.id)) {
+                _ if !is_borne_out => return None,
+                Some(cancellation) => cancellation,
+                None => return Some(Verdict::Needless),
             }
+        }
+        (Outcome::Notices(_), _) if offered.values().any(|known| known.cause == hint.cause) => {
+            return Some(Verdict::Needless);
         }
         (Outcome::Notices(shown), _) => Notice { source: Source::Queue, ..shown.first()?.clone() },
         (Outcome::Membership(Some(member)), _) if member.is_leaving_for(hint.cause) => {
@@ -141,4 +156,11 @@ fn bear_out(hint: &Notice, outcome: &Outcome, seen: Time) -> Option<Verdict> {
         (Outcome::InstanceState(state), _) if !matches!(state.as_str(), "running" | "pending") => bare.due(seen),
         _ => return None,
     }))
+}
+
+/// With no start of its own, so that it ends nothing but that notice.
+fn cancellation(known: &Notice, id: &str) -> Option<Notice> {
+    let event = known.maintenance.as_ref().filter(|event| event.id == id && !event.called_off)?;
+    let maintenance = Some(Maintenance { called_off: true, reboots: false, ..event.clone() });
+    Some(Notice { deadline: None, maintenance, ..known.clone() })
 }

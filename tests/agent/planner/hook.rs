@@ -45,6 +45,7 @@ fn the_hook_is_completed_only_when_every_stage_is_done() {
         ("a target is draining", |f| f.target("nodes", INSTANCE, Health::Draining), HELD),
         ("Consul has a leftover", in_consul, HELD),
         ("a group that retains, with a pod left", |f| { f.add_pod(NODE).terminating = Some(at(2000)); (f.retains, f.elapsed) = (true, 998); }, "Heartbeat lastcall, Abandon lastcall"),
+        ("or a volume that was given up on", |f| (f.node.volumes, f.retains, f.elapsed) = (["vol-1".into()].into(), true, 120), "Heartbeat lastcall, Abandon lastcall"),
         ("the deadline has come", |f| (f.node.cordoned, f.elapsed) = (false, 998), COMPLETED),
     ]);
 }

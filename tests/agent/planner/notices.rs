@@ -122,6 +122,21 @@ fn a_relayed_notice_counts_only_as_far_as_aws_bears_it_out() {
         let event = Maintenance { id: "2".into(), ends: None, reboots: false, called_off: false, keeps_running: false };
         facts.in_imds.push(Notice { maintenance: Some(event), ..Notice::new(Cause::Maintenance, Source::Imds, at(0)).due(at(600)) });
     }
+    fn rescheduled(facts: &mut Facts) {
+        maintenance(facts, 600, false);
+        let maintenance = Some(Maintenance { id: "1".into(), ends: None, reboots: false, called_off: false, keeps_running: false });
+        let later = Notice { maintenance, ..Notice::new(Cause::Maintenance, Source::Queue, at(0)).due(at(90_000)) };
+        facts.in_imds.push(Notice { source: Source::Imds, ..later.clone() });
+        hint(facts, later);
+    }
+    fn scheduled_later(facts: &mut Facts) {
+        still_scheduled(facts);
+        let shown = facts.in_imds.remove(0);
+        facts.hear(shown);
+    }
+    fn unconfirmed(facts: &mut Facts, notice: Notice) {
+        facts.stored().notices.insert(notice.key(), Heard { notice, heard: at(0), boot: None, unconfirmed: true });
+    }
     check(Facts::idle, |plan| plan.saved.drain.as_ref().map(|drain| drain.deadline), &[
         ("IMDS shows none", spot, None),
         ("IMDS's deadline is the one", |f| { spot(f); f.in_imds.push(Notice::new(Cause::Spot, Source::Imds, at(0)).due(at(120))); }, Some(Some(at(120)))),
@@ -133,6 +148,9 @@ fn a_relayed_notice_counts_only_as_far_as_aws_bears_it_out() {
         ("a hook, with Auto Scaling down", |f| { relay(f, INSTANCE); f.failing.push("read_lifecycle"); f.policy.drain_timeout = Some(seconds(9)); }, Some(None)),
         ("a stop, while it runs", |f| hint(f, Notice::new(Cause::Stopping, Source::Queue, at(0)).due(at(0))), None),
         ("a cancellation", cancellation, None),
+        ("a new start", rescheduled, None),
+        ("a cancellation of what IMDS then shows", |f| { cancellation(f); f.observed.clear(); scheduled_later(f); }, Some(Some(at(600)))),
+        ("one that the queue then brings itself", |f| { let due = Notice::new(Cause::CapacityReservation, Source::Queue, at(0)).due(at(120)); unconfirmed(f, due.clone()); hint(f, due.clone()); f.hear(due); }, Some(Some(at(120)))),
         ("that IMDS belies", |f| { cancellation(f); still_scheduled(f); }, Some(Some(at(600)))),
     ]);
 }
