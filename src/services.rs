@@ -7,7 +7,7 @@ use crate::aws::imds::Imds;
 use crate::config::Config;
 use crate::consul::Consul;
 use crate::fleet::load_balancers::Candidates;
-use crate::fleet::load_balancers::protocol::Board;
+use crate::fleet::load_balancers::protocol::Publication;
 use crate::k8s::Kubernetes;
 use crate::model::Policy;
 use crate::model::names::SHARED;
@@ -38,5 +38,5 @@ impl Services {
 
 /// What the fleet knows of the load balancers, which is nothing if the ConfigMap cannot be read.
 pub async fn candidates(kubernetes: &Kubernetes) -> Candidates {
-    Board::read(&kubernetes.config_map(SHARED).await.unwrap_or_default().entries).candidates
+    Publication::read(&kubernetes.config_map(SHARED).await.unwrap_or_default().entries).candidates
 }

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::execute::execute;
 use crate::aws::Aws;
 use crate::driver::drive;
-use crate::fleet::load_balancers::protocol::{BOARD_ENTRY, Board, Request, VERSION_1_ENTRY};
+use crate::fleet::load_balancers::protocol::{PUBLICATION_ENTRY, Publication, Request, VERSION_1_ENTRY};
 use crate::fleet::load_balancers::{
     AwsCall, AwsOutcome, Call, Change, ClientId, Event, Member, Order, Read, Scope, Watch,
 };
@@ -141,8 +141,8 @@ impl Io {
                 let text = (!request.questions.is_empty()).then(|| json!(request).to_string());
                 Event::Posted(succeeded("post a request", kubernetes.post_request(&node, text).await))
             }
-            Call::Publish(board, is_migration) => {
-                let mut entries = json!({BOARD_ENTRY: serde_json::to_string(&board).unwrap_or_default()});
+            Call::Publish(publication, is_migration) => {
+                let mut entries = json!({PUBLICATION_ENTRY: serde_json::to_string(&publication).unwrap_or_default()});
                 if is_migration {
                     entries[VERSION_1_ENTRY] = Value::Null;
                 }
@@ -161,9 +161,9 @@ impl Io {
         let kubernetes = &self.services.kubernetes;
         let read = |text: &String| serde_json::from_str::<Request>(text).ok();
         let failure = match watch {
-            Watch::Board => {
+            Watch::Publication => {
                 kubernetes
-                    .follow_config_map(SHARED, |entries| self.send(Event::Board(Board::read(entries).into())))
+                    .follow_config_map(SHARED, |entries| self.send(Event::Publication(Publication::read(entries).into())))
                     .await
             }
             Watch::Requests => {

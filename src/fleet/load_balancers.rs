@@ -25,7 +25,7 @@ use crate::model::time::{Time, millis, seconds};
 use crate::model::{Action, LeaseCall, LeaseOutcome, Observation, Office};
 use clients::Clients;
 use follower::Follower;
-use protocol::{Board, Question, QuestionId, Reply, Request, Search};
+use protocol::{Publication, Question, QuestionId, Reply, Request, Search};
 use term::Term;
 use worker::Worker;
 
@@ -39,11 +39,11 @@ pub use scope::{Scope, is_named};
 const LINGER: Duration = seconds(30);
 /// A leader that resigned because its calls failed does not stand again for this long.
 const BAN: Duration = seconds(60);
-/// Reads of Auto Scaling wait this long at most to learn the crowd's size.
-const CROWD_WAIT: Duration = seconds(1);
-/// Each node past the first few adds this to the time over which a crowd first reads Auto Scaling.
+/// Reads of Auto Scaling wait this long at most to learn how many nodes drain.
+const COUNT_WAIT: Duration = seconds(1);
+/// Each node past the first few adds this to the time over which draining nodes first read Auto Scaling.
 const AUTO_SCALING_SPACING: Duration = millis(100);
-const SMALL_CROWD: u32 = 10;
+const FEW_NODES: u32 = 10;
 /// Half of the shortest heartbeat timeout, since a hook's first heartbeat needs those reads.
 const LONGEST_HOOK_SPREAD: Duration = seconds(15);
 
@@ -60,7 +60,7 @@ pub enum Event {
     Aws(AwsCall, AwsOutcome),
     Posted(bool),
     Published(bool),
-    Board(Arc<Board>),
+    Publication(Arc<Publication>),
     Requests(BTreeMap<String, Request>),
     Request(String, Option<Request>),
     WatchFailed(Watch),
@@ -76,7 +76,7 @@ pub enum Call {
     /// To that Node. A request with no questions comes off.
     Post(String, Request),
     /// With whether it takes the place of version 1's entry.
-    Publish(Arc<Board>, bool),
+    Publish(Arc<Publication>, bool),
     ListCluster,
     Log(Change),
 }
@@ -91,7 +91,7 @@ pub enum Change {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watch {
-    Board,
+    Publication,
     Requests,
 }
 
@@ -107,7 +107,7 @@ pub struct Member {
     /// If not, as in a dry run, it writes nothing to Kubernetes.
     may_share: bool,
     random: fastrand::Rng,
-    /// From 0 to 1, in a crowd.
+    /// From 0 to 1, among the nodes that drain together.
     place: f64,
     clients: Clients,
     node: Option<String>,
@@ -117,9 +117,9 @@ pub struct Member {
     election: Election,
     banned_until: Time,
     term: Option<Term>,
-    /// A term whose Lease is being freed, and whose last board follows.
+    /// A term whose Lease is being freed, and whose last publication follows.
     ending: Option<Term>,
-    /// The number of the last board that it published.
+    /// The number of the last publication that it published.
     last_published: Option<u64>,
     follower: Follower,
     is_alone: bool,
@@ -168,33 +168,33 @@ impl Member {
         }
     }
 
-    fn is_own(&self, board: &Board) -> bool {
-        self.last_published.is_some_and(|last| last.wrapping_sub(board.number) < 1 << 20)
+    fn is_own(&self, publication: &Publication) -> bool {
+        self.last_published.is_some_and(|last| last.wrapping_sub(publication.number) < 1 << 20)
     }
 
-    fn take_board(&mut self, board: Arc<Board>, now: Time) {
-        let before = self.follower.board.as_ref().map(|before| before.number);
-        let is_live = before.is_some_and(|number| number != board.number);
-        self.follower.record_board(board.clone(), self.is_own(&board));
-        if matches!(self.first, Some(First::Wanted { is_repeat }) if is_live || board.candidates.whole && !is_repeat) {
+    fn take_publication(&mut self, publication: Arc<Publication>, now: Time) {
+        let before = self.follower.publication.as_ref().map(|before| before.number);
+        let is_live = before.is_some_and(|number| number != publication.number);
+        self.follower.record_publication(publication.clone(), self.is_own(&publication));
+        if matches!(self.first, Some(First::Wanted { is_repeat }) if is_live || publication.candidates.whole && !is_repeat) {
             self.first = Some(First::Ending);
         }
-        if self.term.is_some() || self.is_own(&board) {
+        if self.term.is_some() || self.is_own(&publication) {
             return;
         }
-        if is_live && board.leader.is_none() {
-            self.election.look_by(now + (millis(10) * board.crowd).min(seconds(1)).mul_f64(self.place));
+        if is_live && publication.leader.is_none() {
+            self.election.look_by(now + (millis(10) * publication.draining_nodes).min(seconds(1)).mul_f64(self.place));
         }
-        if board.candidates.scope != self.worker.candidates().scope {
+        if publication.candidates.scope != self.worker.candidates().scope {
             // It may be in another account, where our load balancers would seem to have been deleted.
-            if is_live && board.leader.is_some() {
+            if is_live && publication.leader.is_some() {
                 self.follower.give_up(now);
             }
             return;
         }
-        let replies: Vec<_> = self.clients.open.keys().filter_map(|id| Some((*id, board.reply(*id)?))).collect();
-        let is_progress = |reply: &Reply| board.is_working || reply.is_final() && !matches!(reply, Reply::Failed(_));
-        if is_live && (board.is_full || replies.iter().any(|(_, reply)| is_progress(reply))) {
+        let replies: Vec<_> = self.clients.open.keys().filter_map(|id| Some((*id, publication.reply(*id)?))).collect();
+        let is_progress = |reply: &Reply| publication.is_working || reply.is_final() && !matches!(reply, Reply::Failed(_));
+        if is_live && (publication.is_full || replies.iter().any(|(_, reply)| is_progress(reply))) {
             self.follower.record_progress(now);
         }
         for (id, reply) in replies {
@@ -224,8 +224,8 @@ impl Member {
         self.term.iter_mut().for_each(|term| term.has_news |= has_news);
     }
 
-    fn crowd(&self) -> u32 {
-        self.term.as_ref().map(|term| term.crowd(self.node.as_ref())).or(self.follower.crowd()).unwrap_or(1)
+    fn draining_nodes(&self) -> u32 {
+        self.term.as_ref().map(|term| term.draining_nodes(self.node.as_ref())).or(self.follower.draining_nodes()).unwrap_or(1)
     }
 
     fn can_lead(&self) -> bool {
@@ -258,7 +258,7 @@ impl Member {
         let may_stand = self.may_share && self.ending.is_none() && (!is_active || clock.reached(self.banned_until));
         let is_seeking = !self.clients.open.is_empty() || !matches!(self.first, None | Some(First::Ending));
         let is_staying = self.term.is_some() && (is_active && self.can_lead() || self.worker.is_deregistering());
-        let pause = (millis(2) * self.crowd()).clamp(millis(700), seconds(3)).mul_f64(1.0 + self.random.f64() / 2.0);
+        let pause = (millis(2) * self.draining_nodes()).clamp(millis(700), seconds(3)).mul_f64(1.0 + self.random.f64() / 2.0);
         calls.extend(self.election.advance(clock, may_stand && (is_seeking || is_staying), pause).map(Call::Lease));
 
         match (self.election.is_leading(clock), &self.election.standing) {
@@ -266,7 +266,7 @@ impl Member {
                 let number = self.new_number();
                 self.term = Some(Term::new(
                     self.worker.candidates().scope.clone(),
-                    self.follower.board.as_deref(),
+                    self.follower.publication.as_deref(),
                     number,
                     clock.now,
                 ));
@@ -280,7 +280,7 @@ impl Member {
                 calls.push(Call::Log(Change::Resigned { is_failing: clock.now < self.banned_until }));
             }
             (false, Standing::Following) => self.follower.record_contact(clock.now),
-            (false, Standing::Unavailable(_)) if self.follower.crowd().is_none() => self.follower.give_up(clock.now),
+            (false, Standing::Unavailable(_)) if self.follower.draining_nodes().is_none() => self.follower.give_up(clock.now),
             (false, _) => {}
         }
     }
@@ -334,13 +334,13 @@ impl Member {
                 questions.insert(*id, question);
             }
         }
-        if let Some(board) = self.follower.board.as_ref().filter(|board| !questions.is_empty() && !self.is_own(board)) {
-            self.worker.inherit(board, clock.now);
+        if let Some(publication) = self.follower.publication.as_ref().filter(|publication| !questions.is_empty() && !self.is_own(publication)) {
+            self.worker.inherit(publication, clock.now);
         }
         self.worker.set_questions(&questions, clock.now);
-        let is_crowded = self.term.is_some() && self.crowd() > 1;
-        let may_deregister = !is_crowded || !self.election.is_overdue(clock.now);
-        calls.extend(self.worker.advance(clock, is_crowded, may_deregister).into_iter().map(Call::Aws));
+        let is_shared = self.term.is_some() && self.draining_nodes() > 1;
+        let may_deregister = !is_shared || !self.election.is_overdue(clock.now);
+        calls.extend(self.worker.advance(clock, is_shared, may_deregister).into_iter().map(Call::Aws));
         self.collect_replies();
         for id in self.clients.searches() {
             self.worker.progress(id).into_iter().for_each(|progress| self.clients.answer(id, &progress));
@@ -348,20 +348,20 @@ impl Member {
     }
 
     fn publish(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
-        let (crowd, own) = (self.crowd(), self.clients.searches());
+        let (draining_nodes, own) = (self.draining_nodes(), self.clients.searches());
         let is_searching = !own.is_empty() || matches!(self.first, Some(First::Searching(..)));
         let is_due =
-            self.term.as_mut().is_some_and(|term| term.is_ready(clock) && term.is_board_due(clock, is_searching));
-        let board = match (&mut self.term, &mut self.ending) {
-            (Some(term), _) if is_due => term.publish(Some(&self.identity), crowd, &self.worker, &own, clock.now),
+            self.term.as_mut().is_some_and(|term| term.is_ready(clock) && term.is_publication_due(clock, is_searching));
+        let publication = match (&mut self.term, &mut self.ending) {
+            (Some(term), _) if is_due => term.publish(Some(&self.identity), draining_nodes, &self.worker, &own, clock.now),
             (_, Some(term)) if self.election.is_idle() && !term.is_publishing() => {
-                term.publish(None, term.crowd(self.node.as_ref()), &self.worker, &own, clock.now)
+                term.publish(None, term.draining_nodes(self.node.as_ref()), &self.worker, &own, clock.now)
             }
             _ => return,
         };
-        let is_migration = self.follower.board.as_ref().is_some_and(|board| board.is_of_version_1);
-        self.last_published = Some(board.number);
-        calls.push(Call::Publish(Arc::new(board), is_migration));
+        let is_migration = self.follower.publication.as_ref().is_some_and(|publication| publication.is_of_version_1);
+        self.last_published = Some(publication.number);
+        calls.push(Call::Publish(Arc::new(publication), is_migration));
     }
 
     fn post(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
@@ -383,13 +383,13 @@ impl Member {
     /// Lets the drains' own calls go: registrations once nothing can undo them, and reads of Auto Scaling spread out.
     fn release_held(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
         let is_counted = self.is_alone
-            || self.follower.crowd().is_some()
+            || self.follower.draining_nodes().is_some()
             || self.term.as_ref().is_some_and(|term| term.is_ready(clock));
-        let spread = AUTO_SCALING_SPACING * self.crowd().saturating_sub(SMALL_CROWD);
+        let spread = AUTO_SCALING_SPACING * self.draining_nodes().saturating_sub(FEW_NODES);
         let Clients { held, all, .. } = &mut self.clients;
         let is_due = |(client, action): &mut (ClientId, Action)| match (action, self.active) {
             (Action::Register(..), _) => self.follower.may_register(clock) && !self.worker.is_deregistering(),
-            (_, Some((since, _))) if self.may_share && !is_counted => clock.reached(since + CROWD_WAIT),
+            (_, Some((since, _))) if self.may_share && !is_counted => clock.reached(since + COUNT_WAIT),
             (_, Some((since, _))) => {
                 let has_hook = all.get(client).is_some_and(|client| client.situation.has_hook);
                 clock.reached(
@@ -402,10 +402,10 @@ impl Member {
     }
 
     fn tell(&mut self, calls: &mut Vec<Call>) {
-        let crowd = self.crowd();
-        for (id, client) in self.clients.all.iter_mut().filter(|(_, client)| client.told_crowd != crowd) {
-            client.told_crowd = crowd;
-            calls.push(Call::Tell(*id, Observation::Crowd(crowd)));
+        let draining_nodes = self.draining_nodes();
+        for (id, client) in self.clients.all.iter_mut().filter(|(_, client)| client.told_draining != draining_nodes) {
+            client.told_draining = draining_nodes;
+            calls.push(Call::Tell(*id, Observation::DrainingNodes(draining_nodes)));
         }
         calls.extend(self.clients.news.drain(..).map(|(client, news)| Call::Tell(client, news)));
     }
@@ -436,8 +436,8 @@ impl Machine for Member {
                 self.ending.iter_mut().for_each(|term| term.record_publication(is_published));
                 self.ending.take_if(|term| term.has_ended());
             }
-            (Event::Board(board), _) => self.take_board(board, now),
-            (Event::WatchFailed(Watch::Board), _) => self.follower.record_watch_failure(now, chance),
+            (Event::Publication(publication), _) => self.take_publication(publication, now),
+            (Event::WatchFailed(Watch::Publication), _) => self.follower.record_watch_failure(now, chance),
             (Event::Requests(requests), Some(term)) => term.list(requests),
             (Event::Request(node, request), Some(term)) => term.change(node, request, now),
             (Event::WatchFailed(Watch::Requests), Some(term)) => term.record_watch_failure(now),
@@ -465,8 +465,8 @@ impl Machine for Member {
             // What a later stage has changed may let an earlier one go on.
             clock.reached(clock.now + millis(1));
         }
-        let board = (is_active && self.follower.is_watching(clock)).then_some(Watch::Board);
+        let publication = (is_active && self.follower.is_watching(clock)).then_some(Watch::Publication);
         let requests = self.term.as_ref().filter(|term| term.is_watching(clock)).map(|_| Watch::Requests);
-        Step { calls, watches: board.into_iter().chain(requests).collect() }
+        Step { calls, watches: publication.into_iter().chain(requests).collect() }
     }
 }

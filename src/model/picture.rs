@@ -22,7 +22,7 @@ pub enum Observation {
     WatchFailed(Query, String),
     Discovered(Time, Discovered),
     /// How many nodes share the load balancer calls, with this one.
-    Crowd(u32),
+    DrainingNodes(u32),
     Answered(Box<Action>, Result<Outcome, String>),
 }
 
@@ -43,7 +43,7 @@ pub struct Picture {
     /// What discovery has found since it was asked at that time.
     pub discovery: Option<(Time, Discovered)>,
     /// The most nodes that have been seen to drain together with this drain.
-    pub crowd: u32,
+    pub draining_nodes: u32,
     readiness: Readiness,
     pub consul: ConsulState,
     /// In the order in which it happened.
@@ -101,7 +101,7 @@ impl Picture {
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
             Observation::Discovered(asked, found) => self.discovery = Some((asked, found)),
-            Observation::Crowd(nodes) => self.crowd = self.crowd.max(nodes),
+            Observation::DrainingNodes(nodes) => self.draining_nodes = self.draining_nodes.max(nodes),
             Observation::Listed(query, mut objects) => {
                 objects.iter_mut().for_each(|(uid, object)| self.correct(&query, uid, object, saved, now));
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
@@ -251,7 +251,7 @@ impl Picture {
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
         self.history.clear();
         self.readiness = Readiness::default();
-        (self.discovery, self.crowd) = (None, 0);
+        (self.discovery, self.draining_nodes) = (None, 0);
         self.consul = ConsulState::default();
         self.foreign_eviction = None;
     }

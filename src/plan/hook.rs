@@ -130,7 +130,7 @@ pub fn keep_alive(planner: &mut Planner<'_>, hooks: &Hooks, drain: &Drain) {
 
 /// Quick once only the hook's start is awaited, and slower as that lasts: a fleet shares this API.
 fn poll_for_start(planner: &mut Planner<'_>, drain: &Drain) {
-    let (now, nodes) = (planner.inputs.now, planner.inputs.picture.crowd);
+    let (now, nodes) = (planner.inputs.now, planner.inputs.picture.draining_nodes);
     let interval = drain.finished.map_or(SLOW_POLL, |finished| {
         let awaited = finished.max(drain.hook_heard.unwrap_or_default());
         (now.since(awaited) / 30).max(POLL_SPACING * nodes).clamp(QUICK_POLL, SLOW_POLL)

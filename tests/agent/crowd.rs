@@ -7,7 +7,7 @@ mod world;
 
 use std::collections::BTreeSet;
 
-use lastcall::fleet::load_balancers::protocol::Board;
+use lastcall::fleet::load_balancers::protocol::Publication;
 
 use crate::simulation::yield_to_scenarios;
 use account::Account;
@@ -41,8 +41,8 @@ fn a_quarter_of_five_thousand_nodes_leave_within_one_spot_notice() {
     (0..1250).for_each(|node| world.spot(node, 500));
     world.run(120_000);
     let (slowest, api) = (world.slowest_out(0..1250), &world.api);
-    let (calls, largest, traffic) = (world.account.calls, api.largest_board, api.traffic / MIB);
-    println!("all deregistered in {slowest} ms; {calls} calls; largest board {largest} bytes; {traffic} MiB of boards");
+    let (calls, largest, traffic) = (world.account.calls, api.largest_publication, api.traffic / MIB);
+    println!("all deregistered in {slowest} ms; {calls} calls; largest publication {largest} bytes; {traffic} MiB of publications");
     assert!(slowest <= 30_000 && world.account.throttled <= 10, "{} throttled", world.account.throttled);
     assert_eq!(world.drained(), 1250);
     assert!(largest < MIB / 4 && traffic < 2500);
@@ -55,8 +55,8 @@ fn the_largest_cluster_leaves_within_one_spot_notice() {
     let mut world = fleet(1, 5000, 5000, 200, 20_000);
     (0..5000).for_each(|node| world.spot(node, 500));
     world.run(119_000);
-    println!("all deregistered in {} ms; largest board {} bytes", world.slowest_out(0..5000), world.api.largest_board);
-    assert!(world.slowest_out(0..5000) <= 100_000 && world.api.largest_board < MIB);
+    println!("all deregistered in {} ms; largest publication {} bytes", world.slowest_out(0..5000), world.api.largest_publication);
+    assert!(world.slowest_out(0..5000) <= 100_000 && world.api.largest_publication < MIB);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn replies_that_do_not_fit_in_the_config_map_follow_as_others_are_collected() {
     world.discover_first();
     (0..150).for_each(|node| world.scale_in(node, 500));
     world.run(900_000);
-    assert!((MIB / 2..MIB).contains(&world.api.largest_board), "{}", world.api.largest_board);
+    assert!((MIB / 2..MIB).contains(&world.api.largest_publication), "{}", world.api.largest_publication);
     assert_eq!(world.account.completed.len(), 150);
 }
 
@@ -289,8 +289,8 @@ fn in_random_worlds_every_healthy_node_leaves_and_none_is_harmed() {
 }
 
 #[test]
-fn a_board_that_cannot_be_read_is_like_none() {
+fn a_publication_that_cannot_be_read_is_like_none() {
     for text in ["", "[]", r#"{"replies": [["sung", [1]]]}"#] {
-        assert_eq!(Board::read(&[("load-balancers".to_owned(), text.to_owned())].into()), Board::default());
+        assert_eq!(Publication::read(&[("load-balancers".to_owned(), text.to_owned())].into()), Publication::default());
     }
 }

@@ -1,6 +1,6 @@
 //! What version 1 stores on a Node opens whole, and a drain goes on from it.
 
-use lastcall::fleet::load_balancers::protocol::Board;
+use lastcall::fleet::load_balancers::protocol::Publication;
 use lastcall::model::{Detachment, Saved};
 
 use crate::support::*;
@@ -48,7 +48,7 @@ fn every_field_of_version_1_keeps_its_spelling() {
 }
 
 #[tokio::test]
-async fn what_version_1_knew_of_the_load_balancers_moves_to_the_board() {
+async fn what_version_1_knew_of_the_load_balancers_moves_to_the_publication() {
     let (world, node) = one_node().await;
     let (web, at) = (Balancer::application("web", 1).with(&node.id, 80), "2031-03-04T10:00:00Z");
     let (arn, scope) = (web.arn(), json!({"vpc": sandbox::aws::VPC, "named": []}));
@@ -61,7 +61,7 @@ async fn what_version_1_knew_of_the_load_balancers_moves_to_the_board() {
     });
     let rows = json!([{"g": name, "r": 2, "k": true, "n": true, "d": 30}]);
     assert_eq!(
-        json!(Board::read(&[("survey".to_owned(), survey.to_string())].into()).candidates),
+        json!(Publication::read(&[("survey".to_owned(), survey.to_string())].into()).candidates),
         json!({"scope": scope, "whole": true, "count": 3, "listed": [1, 1], "prefix": prefix, "rows": rows})
     );
 
@@ -77,7 +77,7 @@ async fn what_version_1_knew_of_the_load_balancers_moves_to_the_board() {
     world.completed(&node).await;
     until("the entry has moved", async || {
         let data = &world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await["data"];
-        data["survey"].is_null() && data["load-balancers"].as_str().is_some_and(|board| board.contains(name))
+        data["survey"].is_null() && data["load-balancers"].as_str().is_some_and(|publication| publication.contains(name))
     })
     .await;
 }

@@ -9,7 +9,7 @@ use crate::model::time::{Time, seconds};
 use crate::model::{Action, Discovered, Instance, Observation, Outcome, Target};
 use crate::plan::DiscoveryRequest;
 
-/// A call that has waited this long for its turn fails, so that its drain can say so or fall back.
+/// A call that has waited this long to be made fails, so that its drain can say so or fall back.
 const LONGEST_WAIT: Duration = seconds(60);
 
 pub type ClientId = u64;
@@ -48,7 +48,7 @@ pub fn is_for_fleet(action: &Action) -> bool {
 pub struct Client {
     pub instance: Instance,
     pub situation: Situation,
-    pub told_crowd: u32,
+    pub told_draining: u32,
 }
 
 pub struct Open {
@@ -69,7 +69,7 @@ enum Origin {
 pub struct Clients {
     pub all: BTreeMap<ClientId, Client>,
     pub open: BTreeMap<QuestionId, Open>,
-    /// The calls that a drain makes itself, once it is their turn.
+    /// The calls that a drain makes itself, once the rate limit allows.
     pub held: Vec<(ClientId, Action)>,
     pub news: Vec<(ClientId, Observation)>,
 }
@@ -79,7 +79,7 @@ impl Clients {
     pub fn take(&mut self, client: ClientId, order: Order, id: QuestionId, now: Time) {
         match order {
             Order::Join(instance) => {
-                self.all.insert(client, Client { instance, situation: Situation::default(), told_crowd: 1 });
+                self.all.insert(client, Client { instance, situation: Situation::default(), told_draining: 1 });
             }
             Order::Leave => {
                 self.all.remove(&client);

@@ -81,7 +81,7 @@ impl Discovery {
     pub fn make_due(&mut self) {
         for searching in self.searches.values_mut().filter(|searching| !searching.is_due) {
             searching.is_due = true;
-            // Searches that gathered together then have equal replies, which the board holds once.
+            // Searches that gathered together then have equal replies, which the publication holds once.
             if searching.is_new {
                 searching.since = self.candidates.count;
             }

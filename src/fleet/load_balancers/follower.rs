@@ -1,10 +1,10 @@
-//! A node's side of asking the leader: its request, the boards, and how long it waits for them.
+//! A node's side of asking the leader: its request, the publications, and how long it waits for them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::protocol::{Board, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
+use super::protocol::{Publication, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
 use super::scope::Scope;
 use crate::fleet::Clock;
 use crate::model::AWS_CALL_TIMEOUT;
@@ -12,15 +12,15 @@ use crate::model::time::{Time, backoff, millis, seconds};
 
 /// How long Kubernetes gets to answer before a node goes on without it.
 pub const SILENCE: Duration = seconds(2);
-/// A crowd's writes queue at the API server, so each of its nodes adds this.
+/// Writes queue at the API server, so each draining node adds this.
 const SILENCE_A_NODE: Duration = millis(8);
 /// How long a leader gets to show progress. A dead one has been replaced by then.
 const PATIENCE: Duration = seconds(9);
 
 #[derive(Default)]
 pub struct Follower {
-    pub board: Option<Arc<Board>>,
-    is_board_own: bool,
+    pub publication: Option<Arc<Publication>>,
+    is_publication_own: bool,
     /// When the node goes on alone, unless the leader shows progress.
     gives_up_at: Time,
     /// A leader or a Lease has answered since the node began to ask.
@@ -42,7 +42,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn begin(&mut self, now: Time) {
-        self.board = None;
+        self.publication = None;
         self.wait_anew(now);
     }
 
@@ -51,12 +51,12 @@ impl Follower {
     }
 
     /// As the last leader counted it.
-    pub fn crowd(&self) -> Option<u32> {
-        self.board.as_ref().filter(|board| board.leader.is_some() && !self.is_board_own).map(|board| board.crowd)
+    pub fn draining_nodes(&self) -> Option<u32> {
+        self.publication.as_ref().filter(|publication| publication.leader.is_some() && !self.is_publication_own).map(|publication| publication.draining_nodes)
     }
 
     pub fn has_given_up(&self, clock: &Clock) -> bool {
-        let silence = SILENCE + SILENCE_A_NODE * self.crowd().unwrap_or_default();
+        let silence = SILENCE + SILENCE_A_NODE * self.draining_nodes().unwrap_or_default();
         clock.reached(self.gives_up_at) || self.posting_since.is_some_and(|since| clock.reached(since + silence))
     }
 
@@ -72,7 +72,7 @@ impl Follower {
     }
 
     pub fn record_progress(&mut self, now: Time) {
-        let pause = self.board.as_ref().map_or(0, |board| board.pause_millis.min(60_000));
+        let pause = self.publication.as_ref().map_or(0, |publication| publication.pause_millis.min(60_000));
         (self.gives_up_at, self.has_contact) = (now + PATIENCE + millis(pause) * 2, true);
     }
 
@@ -80,20 +80,20 @@ impl Follower {
         clock.reached(self.watch_at)
     }
 
-    /// Whether the board has been read, or has been tried in vain.
+    /// Whether the publication has been read, or has been tried in vain.
     pub fn has_looked(&self) -> bool {
-        self.board.is_some() || self.watch_faults > 0
+        self.publication.is_some() || self.watch_faults > 0
     }
 
-    pub fn record_board(&mut self, board: Arc<Board>, is_own: bool) {
-        self.unanswered.retain(|id| board.reply(*id).is_none_or(|reply| **reply != Reply::Done));
-        (self.board, self.is_board_own, self.watch_faults) = (Some(board), is_own, 0);
+    pub fn record_publication(&mut self, publication: Arc<Publication>, is_own: bool) {
+        self.unanswered.retain(|id| publication.reply(*id).is_none_or(|reply| **reply != Reply::Done));
+        (self.publication, self.is_publication_own, self.watch_faults) = (Some(publication), is_own, 0);
     }
 
     pub fn record_watch_failure(&mut self, now: Time, chance: f64) {
         self.watch_faults += 1;
         self.watch_at = now + backoff(self.watch_faults + 2, seconds(10), chance);
-        if self.board.is_none() {
+        if self.publication.is_none() {
             self.give_up(now);
         }
     }
@@ -132,12 +132,12 @@ impl Follower {
         if self.unanswered.extract_if(.., |id| !is_wanted(id)).count() > 0 {
             (self.quiet_from, self.is_posted) = (clock.now + REQUEST_LIFETIME + AWS_CALL_TIMEOUT, false);
         }
-        let led = self.board.as_ref().filter(|board| board.leader.is_some());
+        let led = self.publication.as_ref().filter(|publication| publication.leader.is_some());
         let is_due = match &self.posted {
             None => !questions.is_empty(),
             Some(posted) => {
                 let has_lapsed =
-                    !self.unanswered.is_empty() && led.is_some_and(|led| !led.valid().contains(&posted.board));
+                    !self.unanswered.is_empty() && led.is_some_and(|led| !led.valid().contains(&posted.publication));
                 !self.is_posted
                     || has_lapsed
                     || questions.iter().any(|question| !posted.questions.contains(question))
@@ -149,7 +149,7 @@ impl Follower {
         }
         self.unanswered.extend(questions.iter().filter(|(_, question)| question.is_deregistration()).map(|(id, _)| id));
         let request =
-            Request { board: self.board.as_ref().map_or(0, |board| board.number), scope: scope.clone(), questions };
+            Request { publication: self.publication.as_ref().map_or(0, |publication| publication.number), scope: scope.clone(), questions };
         (self.posted, self.posting_since) = (Some(request.clone()), Some(clock.now));
         Some(request)
     }

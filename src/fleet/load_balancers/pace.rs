@@ -1,4 +1,4 @@
-//! Keeps calls under the account's rate limits, and gathers a crowd's questions so that one call answers many.
+//! Keeps calls under the account's rate limits, and gathers the nodes' questions so that one call answers many.
 
 use std::time::Duration;
 
@@ -62,9 +62,9 @@ impl Gathering {
     }
 
     /// Returns whether the questions that have gathered fall due now. A node alone does not wait.
-    pub fn release(&mut self, clock: &Clock, is_crowded: bool) -> bool {
+    pub fn release(&mut self, clock: &Clock, is_shared: bool) -> bool {
         let is_due = |(first, last): &mut (Time, Time)| {
-            !is_crowded || clock.reached((*last + QUIET).min(*first + LONGEST_GATHERING))
+            !is_shared || clock.reached((*last + QUIET).min(*first + LONGEST_GATHERING))
         };
         self.0.take_if(is_due).is_some()
     }

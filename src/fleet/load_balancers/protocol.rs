@@ -12,12 +12,12 @@ use super::scope::Scope;
 use crate::model::time::seconds;
 use crate::model::{Discovered, GroupSummary, Target, TargetGroup, TargetHealth, is_default};
 
-pub const BOARD_ENTRY: &str = "load-balancers";
-/// Version 1 kept the candidates here. The first leader to find them moves them to the board.
+pub const PUBLICATION_ENTRY: &str = "load-balancers";
+/// Version 1 kept the candidates here. The first leader to find them moves them to the publication.
 pub const VERSION_1_ENTRY: &str = "survey";
-/// A leader deregisters for a request only this long after publishing the board that the request names.
+/// A leader deregisters for a request only this long after publishing the publication that the request names.
 pub const REQUEST_LIFETIME: Duration = seconds(15);
-/// Stands for the asker's own instance in a reply, so that a crowd's replies are equal and are stored once.
+/// Stands for the asker's own instance in a reply, so that the nodes' replies are equal and are stored once.
 pub const OWN_INSTANCE: &str = "";
 
 /// Random, and so unique in the fleet.
@@ -25,8 +25,8 @@ pub type QuestionId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    /// The number of the latest board that the node has seen.
-    pub board: u64,
+    /// The number of the latest publication that the node has seen.
+    pub publication: u64,
     /// A leader answers only the nodes that search the same groups as it does.
     pub scope: Scope,
     pub questions: Vec<(QuestionId, Question)>,
@@ -99,16 +99,16 @@ pub struct Found {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Board {
+pub struct Publication {
     /// `None` once it has resigned.
     pub leader: Option<String>,
     /// Each leader counts on from a random number.
     pub number: u64,
-    /// A request that names an earlier board has lapsed.
+    /// A request that names an earlier publication has lapsed.
     pub oldest_valid: u64,
     /// How many nodes have a request, with the leader.
-    pub crowd: u32,
-    /// The least time to the next board.
+    pub draining_nodes: u32,
+    /// The least time to the next publication.
     pub pause_millis: u64,
     /// AWS has just answered the leader. Until then, a question that it has taken up may be no nearer to its answer.
     pub is_working: bool,
@@ -121,14 +121,14 @@ pub struct Board {
     pub is_of_version_1: bool,
 }
 
-impl Board {
+impl Publication {
     /// From the entries of the shared ConfigMap. One that cannot be read is like none.
     pub fn read(entries: &BTreeMap<String, String>) -> Self {
         let migrated = || {
             let candidates = serde_json::from_str(entries.get(VERSION_1_ENTRY)?).ok()?;
             Some(Self { candidates, is_of_version_1: true, ..Self::default() })
         };
-        entries.get(BOARD_ENTRY).and_then(|text| serde_json::from_str(text).ok()).or_else(migrated).unwrap_or_default()
+        entries.get(PUBLICATION_ENTRY).and_then(|text| serde_json::from_str(text).ok()).or_else(migrated).unwrap_or_default()
     }
 
     pub fn reply(&self, id: QuestionId) -> Option<&Arc<Reply>> {

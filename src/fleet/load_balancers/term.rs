@@ -1,4 +1,4 @@
-//! One leader's time with the Lease: the other nodes' requests, and the boards that answer them.
+//! One leader's time with the Lease: the other nodes' requests, and the publications that answer them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::protocol::{Board, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
+use super::protocol::{Publication, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
 use super::scope::Scope;
 use super::worker::Worker;
 use crate::fleet::Clock;
 use crate::model::time::{Time, millis, seconds};
 
-/// A crowd's first calls wait this long at most to learn of everyone.
+/// The first calls wait this long at most to learn of every draining node.
 const LISTING_WAIT: Duration = millis(500);
 const SHORTEST_PAUSE: Duration = millis(100);
 /// While a question is open, so that its node sees progress.
 const HEARTBEAT: Duration = seconds(3);
 const RETRY: Duration = seconds(1);
-/// Each board goes to every node of the crowd, so boards are spaced to keep the API servers' traffic to this.
+/// Each publication goes to every draining node, so publications are spaced to keep the API servers' traffic to this.
 const BYTES_A_SECOND: u64 = 50_000_000;
 /// Beside the quota of 3,000 groups, this keeps the ConfigMap under its 1 MiB.
 const MOST_REPLY_BYTES: usize = 500_000;
@@ -35,11 +35,11 @@ pub struct Term {
     watch_faults: u32,
     /// The final ones, for as long as their questions are posted.
     replies: BTreeMap<QuestionId, Arc<Reply>>,
-    /// The number of the last board that each was on. A dead agent never collects its own, so they take turns.
+    /// The number of the last publication that each was on. A dead agent never collects its own, so they rotate.
     shown: BTreeMap<QuestionId, u64>,
-    /// The latest board's number.
+    /// The latest publication's number.
     number: u64,
-    /// When each of the latest boards was sent.
+    /// When each of the latest publications was sent.
     sent: VecDeque<Time>,
     last_sent: Time,
     last_open: Time,
@@ -52,11 +52,11 @@ pub struct Term {
 }
 
 impl Term {
-    /// `earlier` is the last leader's board, and `number` is random.
-    pub fn new(scope: Scope, earlier: Option<&Board>, number: u64, now: Time) -> Self {
+    /// `earlier` is the last leader's publication, and `number` is random.
+    pub fn new(scope: Scope, earlier: Option<&Publication>, number: u64, now: Time) -> Self {
         // A failure may have been that leader's alone.
         let is_lasting = |reply: &Reply| reply.is_final() && !matches!(reply, Reply::Failed(_));
-        let lasting = earlier.iter().flat_map(|board| &board.replies).filter(|(reply, _)| is_lasting(reply));
+        let lasting = earlier.iter().flat_map(|publication| &publication.replies).filter(|(reply, _)| is_lasting(reply));
         Self {
             began: now,
             scope,
@@ -90,7 +90,7 @@ impl Term {
         self.is_publishing
     }
 
-    /// Its last board has gone out.
+    /// Its last publication has gone out.
     pub fn has_ended(&self) -> bool {
         self.has_resigned
     }
@@ -101,7 +101,7 @@ impl Term {
     }
 
     /// With the leader.
-    pub fn crowd(&self, own_node: Option<&String>) -> u32 {
+    pub fn draining_nodes(&self, own_node: Option<&String>) -> u32 {
         let nodes = self.requests.iter().flat_map(BTreeMap::keys);
         nodes.filter(|node| Some(*node) != own_node).count() as u32 + 1
     }
@@ -112,8 +112,8 @@ impl Term {
     }
 
     pub fn change(&mut self, node: String, request: Option<Request>, now: Time) {
-        // A request that has lapsed is made again once its node sees a newer board.
-        let has_lapsed = request.as_ref().is_some_and(|request| !self.valid(now).contains(&request.board));
+        // A request that has lapsed is made again once its node sees a newer publication.
+        let has_lapsed = request.as_ref().is_some_and(|request| !self.valid(now).contains(&request.publication));
         self.has_news |= has_lapsed || self.was_full;
         let Some(requests) = &mut self.requests else { return };
         requests.remove(&node);
@@ -144,7 +144,7 @@ impl Term {
         requests.flat_map(|request| request.questions.iter().map(move |(id, question)| (request, *id, question)))
     }
 
-    /// Or had some a moment ago: a node whose request has just lapsed learns that from the next board.
+    /// Or had some a moment ago: a node whose request has just lapsed learns that from the next publication.
     pub fn has_open_questions(&mut self, now: Time) -> bool {
         if self.open_questions(now).next().is_some() {
             self.last_open = now;
@@ -157,7 +157,7 @@ impl Term {
     pub fn open_questions(&self, now: Time) -> impl Iterator<Item = (QuestionId, &Question)> {
         let valid = self.valid(now);
         self.posted()
-            .filter(move |(request, _, question)| !question.is_deregistration() || valid.contains(&request.board))
+            .filter(move |(request, _, question)| !question.is_deregistration() || valid.contains(&request.publication))
             .filter(|(_, id, _)| !self.replies.contains_key(id))
             .map(|(_, id, question)| (id, question))
     }
@@ -166,7 +166,7 @@ impl Term {
         self.number + 1 - self.sent.iter().filter(|sent| now < **sent + REQUEST_LIFETIME).count() as u64..=self.number
     }
 
-    pub fn is_board_due(&mut self, clock: &Clock, is_searching: bool) -> bool {
+    pub fn is_publication_due(&mut self, clock: &Clock, is_searching: bool) -> bool {
         let is_beat_due = (is_searching || self.has_open_questions(clock.now))
             && clock.reached(self.last_sent + HEARTBEAT + self.pause);
         !self.is_publishing && (self.has_news || is_beat_due) && clock.reached(self.last_sent + self.pause)
@@ -176,11 +176,11 @@ impl Term {
     pub fn publish(
         &mut self,
         leader: Option<&str>,
-        crowd: u32,
+        draining_nodes: u32,
         worker: &Worker,
         own: &[QuestionId],
         now: Time,
-    ) -> Board {
+    ) -> Publication {
         let posted: BTreeSet<QuestionId> = self.posted().map(|(_, id, _)| id).chain(own.iter().copied()).collect();
         if self.requests.is_some() {
             self.replies.retain(|id, _| posted.contains(id));
@@ -193,22 +193,22 @@ impl Term {
         self.shown.extend(
             replies.iter().filter(|(reply, _)| reply.is_final()).flat_map(|(_, ids)| ids).map(|id| (*id, self.number)),
         );
-        let mut board = Board {
+        let mut publication = Publication {
             leader: leader.map(str::to_owned),
             number: self.number,
             oldest_valid: *self.valid(now).start(),
-            crowd,
+            draining_nodes,
             is_working: worker.is_working(now),
             is_full,
             candidates: worker.candidates().clone(),
             replies,
-            ..Board::default()
+            ..Publication::default()
         };
-        self.pause = millis(u64::from(crowd) * size(&board) as u64 * 1000 / BYTES_A_SECOND).max(SHORTEST_PAUSE);
-        board.pause_millis = self.pause.as_millis() as u64;
+        self.pause = millis(u64::from(draining_nodes) * size(&publication) as u64 * 1000 / BYTES_A_SECOND).max(SHORTEST_PAUSE);
+        publication.pause_millis = self.pause.as_millis() as u64;
         (self.last_sent, self.is_publishing, self.has_news) = (now, true, false);
         (self.was_full, self.has_resigned) = (is_full, leader.is_none());
-        board
+        publication
     }
 
     /// As many as there is room for, the final ones first, and whether any is left out.

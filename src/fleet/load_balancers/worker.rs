@@ -9,7 +9,7 @@ use super::calls::{AwsCall, AwsOutcome, Read};
 use super::candidates::Candidates;
 use super::discovery::{Discovery, Members, without_own_id};
 use super::pace::{Gathering, Pace};
-use super::protocol::{Board, Question, QuestionId, Reply};
+use super::protocol::{Publication, Question, QuestionId, Reply};
 use super::scope::Scope;
 use crate::fleet::Clock;
 use crate::model::time::{Time, seconds};
@@ -20,10 +20,10 @@ const PARALLEL_CALLS: usize = 4;
 /// Between two answers from AWS, while there are open questions and all is well.
 const LONGEST_LULL: Duration = seconds(4);
 /// The share of the reads that each kind is sure of, so that none can starve another.
-const TURNS: [Turn; 5] = [Turn::Asked, Turn::Likely, Turn::Asked, Turn::Likely, Turn::Remaining];
+const READ_ORDER: [ReadKind; 5] = [ReadKind::Asked, ReadKind::Likely, ReadKind::Asked, ReadKind::Likely, ReadKind::Remaining];
 
 #[derive(Clone, Copy)]
-enum Turn {
+enum ReadKind {
     Asked,
     Likely,
     Remaining,
@@ -34,8 +34,8 @@ pub struct Worker {
     batches: Batches,
     open: BTreeSet<QuestionId>,
     asked: BTreeMap<QuestionId, AskedRead>,
-    /// The board that the candidates came from, until they change. Its searches can go on where they were.
-    inherited: Option<Arc<Board>>,
+    /// The publication that the candidates came from, until they change. Its searches can go on where they were.
+    inherited: Option<Arc<Publication>>,
     inherited_number: Option<u64>,
     /// Each with the count at which it began.
     reading: BTreeMap<Read, u64>,
@@ -48,7 +48,7 @@ pub struct Worker {
     failed_reads: BTreeSet<Read>,
     failed_groups: BTreeSet<TargetGroup>,
     last_answer: Time,
-    is_crowded: bool,
+    is_shared: bool,
     /// The final replies, until they are taken.
     pub replies: Vec<(QuestionId, Arc<Reply>)>,
     /// A search has found a target or met a fault.
@@ -81,7 +81,7 @@ impl Worker {
             failed_reads: BTreeSet::new(),
             failed_groups: BTreeSet::new(),
             last_answer: Time::EPOCH,
-            is_crowded: false,
+            is_shared: false,
             replies: Vec::new(),
             has_news: false,
         }
@@ -113,14 +113,14 @@ impl Worker {
     }
 
     /// Goes on from what another agent has published, unless work of its own is under way.
-    pub fn inherit(&mut self, board: &Arc<Board>, now: Time) {
+    pub fn inherit(&mut self, publication: &Arc<Publication>, now: Time) {
         if self.is_idle()
-            && board.candidates.scope == self.candidates().scope
-            && self.inherited_number != Some(board.number)
+            && publication.candidates.scope == self.candidates().scope
+            && self.inherited_number != Some(publication.number)
         {
-            self.discovery = Discovery::new(board.candidates.clone());
-            (self.inherited, self.inherited_number) = (Some(board.clone()), Some(board.number));
-            if board.replies.iter().any(|(reply, _)| matches!(&**reply, Reply::Found(_)) && !reply.is_final()) {
+            self.discovery = Discovery::new(publication.candidates.clone());
+            (self.inherited, self.inherited_number) = (Some(publication.clone()), Some(publication.number));
+            if publication.replies.iter().any(|(reply, _)| matches!(&**reply, Reply::Found(_)) && !reply.is_final()) {
                 self.read_pace.forgo_burst(now);
             }
         }
@@ -154,7 +154,7 @@ impl Worker {
     fn add(&mut self, id: QuestionId, question: &Question, now: Time) {
         let (read, instances) = match question {
             Question::Discover(search) => {
-                let earlier = self.inherited.as_ref().and_then(|board| board.reply(id));
+                let earlier = self.inherited.as_ref().and_then(|publication| publication.reply(id));
                 let earlier =
                     earlier.and_then(|reply| if let Reply::Found(found) = &**reply { Some(found) } else { None });
                 self.discovery.add(id, search, earlier);
@@ -186,16 +186,16 @@ impl Worker {
         self.discovery.found(id).map(Reply::Found)
     }
 
-    pub fn advance(&mut self, clock: &Clock, is_crowded: bool, may_deregister: bool) -> Vec<AwsCall> {
-        self.is_crowded = is_crowded;
-        if self.new_searches.release(clock, is_crowded) {
+    pub fn advance(&mut self, clock: &Clock, is_shared: bool, may_deregister: bool) -> Vec<AwsCall> {
+        self.is_shared = is_shared;
+        if self.new_searches.release(clock, is_shared) {
             self.discovery.make_due();
             self.settle_searches();
         }
-        if self.new_reads.release(clock, is_crowded) {
+        if self.new_reads.release(clock, is_shared) {
             self.asked.values_mut().for_each(|asked| asked.is_due = true);
         }
-        if self.new_deregistrations.release(clock, is_crowded) {
+        if self.new_deregistrations.release(clock, is_shared) {
             self.batches.make_due();
         }
         let mut calls = Vec::new();
@@ -222,16 +222,16 @@ impl Worker {
 
     fn next_read(&self, clock: &Clock) -> Option<Read> {
         let is_free = |read: &Read| !self.reading.contains_key(read) && self.discovery.may_try(read, clock);
-        let next = |turn: Turn| match turn {
-            Turn::Asked => {
+        let next = |kind: ReadKind| match kind {
+            ReadKind::Asked => {
                 let due = self.asked.values().filter(|asked| asked.is_due && !self.reading.contains_key(&asked.read));
                 due.min_by_key(|asked| asked.since).map(|asked| asked.read.clone())
             }
-            Turn::Likely => self.discovery.likely_reads().find(is_free),
-            Turn::Remaining => self.discovery.remaining_reads().find(is_free),
+            ReadKind::Likely => self.discovery.likely_reads().find(is_free),
+            ReadKind::Remaining => self.discovery.remaining_reads().find(is_free),
         };
-        let turn = TURNS[(self.candidates().count % TURNS.len() as u64) as usize];
-        [turn, Turn::Likely, Turn::Asked, Turn::Remaining].into_iter().find_map(next)
+        let kind = READ_ORDER[(self.candidates().count % READ_ORDER.len() as u64) as usize];
+        [kind, ReadKind::Likely, ReadKind::Asked, ReadKind::Remaining].into_iter().find_map(next)
     }
 
     /// `chance`, from 0 to 1, spreads retries.
@@ -248,8 +248,8 @@ impl Worker {
             AwsCall::Deregister(group, targets) => {
                 self.deregistration_pace.record(is_throttled, now, chance);
                 let outcome = match outcome {
-                    // A crowd's questions wait here. A node alone tries again itself, and says why it waits.
-                    AwsOutcome::Throttled(error) if !self.is_crowded => AwsOutcome::Failed(error),
+                    // Shared questions wait here. A node alone tries again itself, and says why it waits.
+                    AwsOutcome::Throttled(error) if !self.is_shared => AwsOutcome::Failed(error),
                     AwsOutcome::Failed(_) => {
                         self.failed_groups.insert(group.clone());
                         outcome
@@ -272,7 +272,7 @@ impl Worker {
             self.failed_reads.clear();
         }
         let reply = match (&read, outcome) {
-            (_, AwsOutcome::Throttled(_)) if self.is_crowded => None,
+            (_, AwsOutcome::Throttled(_)) if self.is_shared => None,
             (_, AwsOutcome::Throttled(error)) => Some(Reply::Failed(error)),
             (_, AwsOutcome::Failed(error)) => {
                 self.failed_reads.extend(matches!(read, Read::List { .. } | Read::Targets(_)).then(|| read.clone()));

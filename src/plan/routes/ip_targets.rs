@@ -124,7 +124,7 @@ fn poll(reader: &mut Reader<'_>, group: &TargetGroup) {
     reader.poll(POLL.max(READ_SPACING * polled), read(group));
 }
 
-/// In a crowd an answer can take longer than it lasts, so its age counts from when it came.
+/// When many nodes drain, an answer can take longer than it lasts, so its age counts from when it came.
 fn fresh_from(inputs: Inputs<'_>, group: &TargetGroup) -> Time {
     inputs.now - READING_LIFETIME - inputs.answer(&read(group)).map_or(Duration::ZERO, |answer| answer.took)
 }

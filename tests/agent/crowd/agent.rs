@@ -232,13 +232,13 @@ impl World {
                     world.tell_member(node, Event::Posted(posted.is_ok()))
                 })
             }
-            Call::Publish(board, _) => {
+            Call::Publish(publication, _) => {
                 let publish = move |world: &mut World| {
-                    let text = serde_json::to_string(&board).unwrap();
-                    (world.api.board, world.api.largest_board) =
-                        (serde_json::from_str(&text).unwrap(), world.api.largest_board.max(text.len()));
+                    let text = serde_json::to_string(&publication).unwrap();
+                    (world.api.publication, world.api.largest_publication) =
+                        (serde_json::from_str(&text).unwrap(), world.api.largest_publication.max(text.len()));
                     for watcher in 0..world.agents.len() {
-                        let is_sent = world.notify(watcher, Watch::Board, Event::Board(Arc::clone(&world.api.board)));
+                        let is_sent = world.notify(watcher, Watch::Publication, Event::Publication(Arc::clone(&world.api.publication)));
                         world.api.traffic += text.len() * usize::from(is_sent);
                     }
                 };
@@ -271,7 +271,7 @@ impl World {
         self.request_watchers =
             watchers.into_iter().filter(|of| self.agents[*of].member.watches.contains(&Watch::Requests)).collect();
         let list = move |world: &mut World| match watch {
-            Watch::Board => Event::Board(world.api.board.clone()),
+            Watch::Publication => Event::Publication(world.api.publication.clone()),
             Watch::Requests => Event::Requests(world.api.requests.clone()),
         };
         self.call(node, Service::Kubernetes, list, move |world, listed| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lastcall::fleet::consul_sweep::Known;
-use lastcall::fleet::load_balancers::protocol::{Board, Request};
+use lastcall::fleet::load_balancers::protocol::{Publication, Request};
 use lastcall::model::{Action, LeaseCall, LeaseOutcome, Node, Office, Outcome, names};
 
 use super::account::instance;
@@ -17,15 +17,15 @@ pub struct ApiServer {
     pub nodes: Vec<Node>,
     pub deleted: Vec<usize>,
     pub requests: BTreeMap<String, Request>,
-    pub board: Arc<Board>,
+    pub publication: Arc<Publication>,
     pub consul_nodes: Known,
     leases: BTreeMap<&'static str, (u64, Option<String>)>,
     version: u64,
     busy_until: u64,
     pub flaky_percent: u32,
     pub posts: u32,
-    pub largest_board: usize,
-    /// The bytes of all boards that were sent to watches.
+    pub largest_publication: usize,
+    /// The bytes of all publications that were sent to watches.
     pub traffic: usize,
 }
 

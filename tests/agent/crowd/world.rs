@@ -189,7 +189,7 @@ impl World {
     pub fn discover_first(&mut self) {
         self.send(0, |world| world.tell_member(0, load_balancers::Event::DiscoverCluster { is_repeat: false }));
         self.run(self.account.groups() as u64 * 200 + 10_000);
-        assert!(self.api.board.candidates.whole && self.leader().is_none());
+        assert!(self.api.publication.candidates.whole && self.leader().is_none());
         (self.account.calls, self.api.traffic) = (0, 0);
     }
 

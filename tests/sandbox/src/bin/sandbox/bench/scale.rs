@@ -63,7 +63,7 @@ pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
     };
     let ask = async |questions: &dyn Fn(usize, &Machine) -> Value, number: &Value| {
         let post = async |(index, machine): (usize, &Machine)| {
-            let request = json!({"board": number, "scope": {"vpc": VPC, "named": []}, "questions": questions(index * 4, machine)}).to_string();
+            let request = json!({"publication": number, "scope": {"vpc": VPC, "named": []}, "questions": questions(index * 4, machine)}).to_string();
             let metadata = json!({"labels": {REQUEST: world.name}, "annotations": {REQUEST: request}});
             world.patch_node(machine, json!({"metadata": metadata})).await;
         };
