@@ -25,6 +25,7 @@ tests:
       - {series: 'lastcall_gate_call_failures_total{operation="probe"}', values: 0+1x30}
       - {series: lastcall_drain_start_time_seconds, values: 60+0x30}
       - {series: 'lastcall_load_balancer_denied{name="web"}', values: 1+0x30}
+      - {series: 'lastcall_drain_apps_hurt{harm="down"}', values: 0+0x20 1 stale}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 0+1x30}
       - {series: 'lastcall_events_total{reason="ForcedDeletion"}', values: _x25 1+0x5}
       - {series: 'lastcall_events_total{reason="NoAgent"}', values: 1+0x25 2+0x5}
@@ -42,6 +43,7 @@ tests:
           - {labels: '{alertname="LastcallDrainSlow"}', value: 1}
           - {labels: '{alertname="LastcallDrainCutShort"}', value: 1}
           - {labels: '{alertname="LastcallNodeWithoutAgent"}', value: 1}
+          - {labels: '{alertname="LastcallAppDown"}', value: 1}
 
   - name: a gate whose pods have all gone is not reached either
     interval: 1m
@@ -54,3 +56,17 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="LastcallGateNotReached"}', value: 1}
+
+  - name: a pause is taken for forgotten after an hour
+    interval: 1m
+    input_series:
+      - {series: 'up{job="lastcall"}', values: 1+0x70}
+      - {series: 'lastcall_paused{scope="cluster"}', values: 1+0x70}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 55m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="LastcallPaused"}', value: 1}

@@ -182,6 +182,14 @@ rules:
     resources: [configmaps]
     resourceNames: [lastcall-survey]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lastcall-history-0, lastcall-history-1, lastcall-history-2, lastcall-history-3, lastcall-history-4, lastcall-history-5, lastcall-history-6, lastcall-history-7]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lastcall-pause]
+    verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [lastcall-load-balancers, lastcall-checks, lastcall-recheck]
@@ -684,7 +692,7 @@ spec:
         'node.kubernetes.io/exclude-from-external-load-balancers']) &&
         variables.annotations.all(key, key in ['lastcall/state', 'lastcall/load-balancer-request'] ||
         key.startsWith('lastcall/notice-') ||
-        key == 'lastcall/drain' && !(key in variables.annotationsAfter))
+        key in ['lastcall/drain', 'lastcall/deadline'] && !(key in variables.annotationsAfter))
     - reason: Forbidden
       message: of a Node's status, an agent may change only its own Node's LastcallDrained condition
       expression: >-
@@ -733,6 +741,7 @@ spec:
       message: an agent may create only the ConfigMaps and Leases that agents share
       expression: >-
         !(variables.resource in ['configmaps', 'leases']) ||
+        variables.resource == 'configmaps' && object.metadata.name.matches('^lastcall-history-[0-7]$') ||
         object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks', 'lastcall-recheck']
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source

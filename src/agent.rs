@@ -8,10 +8,10 @@ pub mod load_balancers;
 mod probes;
 mod recheck;
 mod relay;
+mod start_up;
 mod systemd;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
@@ -24,10 +24,11 @@ use tokio::time::sleep;
 use self::engine::Engine;
 use self::load_balancers::LoadBalancers;
 use self::relay::RunningRelay;
+use self::start_up::StartUp;
 use crate::aws::imds::Imds;
 use crate::check;
 use crate::config::Config;
-use crate::k8s::Kubernetes;
+use crate::k8s::{Access, Kubernetes};
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, backoff, seconds, spell};
 use crate::model::{Instance, NodeIdentity, Observation};
@@ -36,17 +37,15 @@ use crate::plan::estimate;
 use crate::report::{Metrics, Reporter};
 use crate::services::{Services, candidates};
 
-/// A fleet's checks and its first discovery are spread over this long. Notices are heard from the first moment.
-const START_SPREAD: Duration = seconds(15);
 /// With a queue and a Node name, IMDS gets this many tries before the Node is believed instead.
 const IMDS_TRIES: u32 = 6;
 
-pub async fn run(mut config: Config) -> Result<()> {
+pub async fn run(mut config: Config, access: &Access) -> Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
     let listener = TcpListener::bind(config.listen)
         .await
         .with_context(|| format!("cannot listen on {} (--listen)", config.listen))?;
-    let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
+    let kubernetes = Kubernetes::connect(access).await?;
     let imds = Imds::new(&config.imds_endpoint)?;
     let metrics = Arc::new(Metrics::default());
     let version = env!("CARGO_PKG_VERSION");
@@ -54,27 +53,22 @@ pub async fn run(mut config: Config) -> Result<()> {
 
     // A dry run cannot take a place among the nodes that drain on advice, and shows what it would do with one.
     config.policy.max_rebalancing.take_if(|_| config.dry_run);
-    let reporter = Reporter::new(metrics.clone(), config.webhook.take());
+    let webhook = config.webhook.take();
     let work = async {
         let (instance, region) = tokio::select! {
             identity = identify(&imds, &kubernetes, &config) => identity,
             _ = signals.next() => return Ok(()),
         };
         tracing::info!(instance = instance.id, region, "identified the instance");
+        let reporter = Reporter::new(metrics.clone(), webhook, config.cluster_name.clone(), instance.vpc.clone());
         let services = Services::connect(&config, kubernetes, Some(imds.clone()), region, reporter).await;
         let node = config.node_name.clone().map_or(NodeIdentity::Unknown, NodeIdentity::Named);
         let load_balancers = LoadBalancers::start(services.clone(), &instance, !config.dry_run);
         let mut engine = Engine::new(services.clone(), &load_balancers, instance.clone(), node, config.dry_run);
         let observer = engine.observer();
         let relay = start_relay(&config, &services, &load_balancers, &engine);
-        let _start_up = JoinSet::from_iter([start_up(
-            services.clone(),
-            load_balancers,
-            instance.clone(),
-            config.node_name.clone(),
-            config.dry_run,
-            config.recheck_interval,
-        )]);
+        let _start_up =
+            JoinSet::from_iter([StartUp::new(services.clone(), instance.clone(), &config).run(load_balancers)]);
         let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
             () = steer(&mut engine, relay, &config, &metrics, &mut signals) => Ok(()),
@@ -122,27 +116,6 @@ fn start_relay(
         return None;
     }
     Some(RunningRelay::start(services.clone(), load_balancers.clone(), url, engine))
-}
-
-async fn start_up(
-    services: Arc<Services>,
-    load_balancers: LoadBalancers,
-    instance: Instance,
-    node: Option<String>,
-    dry_run: bool,
-    recheck_interval: Duration,
-) {
-    sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
-    let _sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
-    Box::pin(check::at_start(&services, &instance, node.as_deref(), dry_run)).await;
-    if !dry_run && !candidates(&services.kubernetes).await.whole {
-        load_balancers.discover_cluster(false).await;
-        recheck::show(&services, Box::pin(recheck::find_denied(&services)).await);
-    }
-    tracing::debug!("start-up is over");
-    if !dry_run {
-        Box::pin(recheck::run(services, load_balancers, instance.id, recheck_interval)).await;
-    }
 }
 
 /// Runs the engine until a signal, or until the end of the drain that the host's shutdown starts.

@@ -6,6 +6,7 @@ mod consul;
 mod gate;
 mod host;
 pub mod load_balancer_rights;
+mod pause;
 pub mod rights;
 mod shared;
 mod start;
@@ -16,6 +17,7 @@ pub use cloud::check_cloud;
 pub use consul::check_consul;
 pub use gate::check_gate;
 pub use host::{check_clocks, check_confinement};
+pub use pause::check_pause;
 pub use shared::share;
 pub use start::at_start;
 

@@ -2,7 +2,9 @@
 
 pub mod check;
 pub mod drain;
+pub mod history;
 pub mod iam_policy;
+pub mod pause;
 pub mod plan;
 mod print;
 pub mod prune;
@@ -11,35 +13,53 @@ pub mod undrain;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::CommandFactory;
 use futures::{StreamExt, TryStreamExt};
+use serde_json::{Map, Value};
 
 use crate::agent::engine::Engine;
 use crate::agent::load_balancers::LoadBalancers;
-use crate::config::{Config, parse_name};
-use crate::k8s::Kubernetes;
-use crate::model::Node;
-use crate::model::{Instance, NodeIdentity};
+use crate::config::cli::{AgentSettings, NodeChoice, Settings};
+use crate::config::{Config, parse_name, shared};
+use crate::k8s::{Access, Kubernetes};
+use crate::model::names::SHARED;
+use crate::model::{Instance, Mistake, Node, NodeIdentity};
 use crate::report::Reporter;
 use crate::services::Services;
-
-/// A mistake in the command line or the settings.
-#[derive(Debug)]
-pub struct Mistake(pub String);
-
-impl std::fmt::Display for Mistake {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Mistake {}
 
 pub fn completions(shell: clap_complete::Shell) {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut crate::config::cli::Cli::command(), "lastcall", &mut script);
     print::line(String::from_utf8_lossy(&script).trim_end());
+}
+
+/// Connects in the agents' namespace. With `is_needed`, a namespace that has no agents is a mistake.
+async fn connect_to_agents(access: &Access, is_needed: bool) -> Result<Kubernetes> {
+    let kubernetes = Kubernetes::connect(access).await?;
+    if access.namespace.is_some() && !is_needed {
+        return Ok(kubernetes);
+    }
+    let found = Vec::from_iter(kubernetes.agent_namespaces().await);
+    match (&found[..], kubernetes.namespace()) {
+        (_, own) if found.iter().any(|namespace| namespace == own) => Ok(kubernetes),
+        ([only], _) if access.namespace.is_none() => Ok(kubernetes.in_namespace(only.clone())),
+        _ if !is_needed => Ok(kubernetes),
+        ([], _) if access.namespace.is_some() => Ok(kubernetes),
+        // An agent's own identity may not list, and an API server that is down is to be named as such.
+        ([], _) if kubernetes.config_map(SHARED).await?.version > 0 => Ok(kubernetes),
+        ([], _) => bail!(Mistake("found no lastcall agents; name their namespace with --namespace".into())),
+        (_, own) => bail!(Mistake(format!(
+            "namespace {own} has no lastcall agents; use --namespace with one of {}",
+            found.join(", ")
+        ))),
+    }
+}
+
+/// The settings of that Node's agent, but for those in `own`. Also returns the flags that came from the agent.
+async fn agents_config(kubernetes: &Kubernetes, node: &Node, own: &Settings) -> Result<(Config, Map<String, Value>)> {
+    let (settings, theirs) = shared::fill_in(kubernetes, &node.pool, own).await?;
+    Ok((Config::from_environment(&settings, &AgentSettings::default())?, theirs))
 }
 
 async fn services(config: &Config, kubernetes: Kubernetes, region: Option<String>) -> Arc<Services> {
@@ -52,8 +72,20 @@ fn engine(services: Arc<Services>, instance: Instance, node: &str, dry_run: bool
     Engine::new(services, &load_balancers, instance, NodeIdentity::Named(node.to_owned()), dry_run)
 }
 
+fn node_name(name: &str) -> Result<String, Mistake> {
+    parse_name(name).map_err(|why| Mistake(format!("\"{}\" is {why}", name.escape_debug())))
+}
+
+/// At least one.
+async fn chosen_nodes(kubernetes: &Kubernetes, choice: &NodeChoice) -> Result<Vec<Node>> {
+    let Some(selector) = &choice.selector else { return named_nodes(kubernetes, &choice.names).await };
+    let nodes = selected_nodes(kubernetes, selector).await?;
+    ensure!(!nodes.is_empty(), Mistake(format!("no Node matches the selector {selector}")));
+    Ok(nodes)
+}
+
 async fn named_node(kubernetes: &Kubernetes, name: &str) -> Result<Node> {
-    let name = parse_name(name).map_err(|why| Mistake(format!("\"{name}\" is {why}")))?;
+    let name = node_name(name)?;
     Ok(kubernetes.node(&name).await?.ok_or_else(|| Mistake(format!("there is no Node {name}")))?)
 }
 

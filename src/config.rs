@@ -1,20 +1,23 @@
 //! Turns flags and variables into checked settings, before any connection is made.
 
 pub mod cli;
+pub mod shared;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::k8s::Access;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
 use tracing::Level;
 use wildmatch::WildMatch;
 
-use self::cli::{AgentSettings, GateSettings, LogSettings, Settings};
+use self::cli::{AgentSettings, ClusterFlags, GateSettings, LogSettings, Settings};
 use crate::consul::{Connection, Consul};
 use crate::model::time::{parse_duration, seconds};
-use crate::model::{Amount, OnRebalance, Policy, names, parse_endpoint_hold, parse_switch};
+use crate::model::{Amount, Mistake, OnRebalance, Policy, names, parse_endpoint_hold, parse_switch};
 use crate::report::webhook::{Webhook, try_template};
 
 const IMDS_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
@@ -41,7 +44,9 @@ const FOREIGN_VARIABLES: [&str; 14] = [
 pub struct Config {
     pub policy: Policy,
     pub node_name: Option<String>,
-    pub namespace: Option<String>,
+    pub cluster_name: Option<String>,
+    /// Those that shape a drain, as they were given.
+    pub flags: Map<String, Value>,
     pub imds_endpoint: String,
     pub listen: SocketAddr,
     pub dry_run: bool,
@@ -55,7 +60,6 @@ pub struct Config {
 
 pub struct GateConfig {
     pub listen: SocketAddr,
-    pub namespace: Option<String>,
     pub logging: Logging,
 }
 
@@ -184,7 +188,23 @@ impl Reader {
     }
 }
 
+pub fn read_access(flags: &ClusterFlags) -> Result<Access, Vec<String>> {
+    let mut reader = Reader::default();
+    let namespace = reader.read("--namespace", &flags.namespace, parse_name);
+    // An empty context, as from a variable that is not set, must not turn into the current one.
+    let context = flags.context.as_deref().map(|context| context.trim().to_owned());
+    reader.finish(Access { kubeconfig: flags.kubeconfig.clone(), context, namespace })
+}
+
+pub fn bad_settings(mistakes: Vec<String>) -> Mistake {
+    Mistake(format!("bad settings:\n  {}", mistakes.join("\n  ")))
+}
+
 impl Config {
+    pub fn from_environment(settings: &Settings, agent: &AgentSettings) -> Result<Self, Mistake> {
+        Self::read(settings, agent, |name| std::env::var(name).ok()).map_err(bad_settings)
+    }
+
     /// `variable` reads the environment.
     pub fn read(
         settings: &Settings,
@@ -204,7 +224,8 @@ impl Config {
             policy: reader.policy(settings, consul.is_some()),
             consul: consul.map(|connection| Arc::new(Consul::new(connection))),
             node_name: reader.read("--node-name", &settings.node_name, parse_name),
-            namespace: reader.read("--namespace", &settings.namespace, parse_name),
+            cluster_name: reader.read("--cluster-name", &agent.cluster_name, |name| Ok(name.to_owned())),
+            flags: shared::given(settings),
             imds_endpoint: reader
                 .read(IMDS_ENDPOINT, &variable(IMDS_ENDPOINT), parse_url)
                 .map_or(default_endpoint.into(), String::from),
@@ -228,11 +249,8 @@ impl GateConfig {
     pub fn read(settings: &GateSettings) -> Result<Self, Vec<String>> {
         let mut reader = Reader::default();
         let listen = reader.read("--admission-listen", &settings.admission_listen, parse_listen);
-        let config = Self {
-            listen: listen.unwrap_or(([0, 0, 0, 0], 9443).into()),
-            namespace: reader.read("--namespace", &settings.namespace, parse_name),
-            logging: reader.logging(&settings.log),
-        };
+        let config =
+            Self { listen: listen.unwrap_or(([0, 0, 0, 0], 9443).into()), logging: reader.logging(&settings.log) };
         reader.finish(config)
     }
 }

@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::config::GateConfig;
-use crate::k8s::Kubernetes;
+use crate::k8s::{Access, Kubernetes};
 use crate::model::time::{backoff, seconds};
 use admission::Admission;
 use metrics::Metrics;
@@ -30,12 +30,12 @@ use metrics::Metrics;
 const PROBE_INTERVAL: Duration = seconds(30);
 const LINGER: Duration = seconds(5);
 
-pub async fn run(config: GateConfig) -> Result<()> {
+pub async fn run(config: GateConfig, access: &Access) -> Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot handle signals")?;
     let listener = TcpListener::bind(config.listen)
         .await
         .with_context(|| format!("cannot listen on {} (--admission-listen)", config.listen))?;
-    let kubernetes = Kubernetes::connect(config.namespace).await?;
+    let kubernetes = Kubernetes::connect(access).await?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %listener.local_addr()?, kubernetes = kubernetes.address(), "starting");
 

@@ -6,25 +6,31 @@ mod connection;
 mod events;
 pub mod facts;
 pub mod gate;
+mod history;
 mod listing;
+mod namespaces;
+mod pause;
 pub mod raw;
 mod scheduling;
 mod selectors;
 pub mod shared;
 mod watch;
 
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::AsyncReadExt;
 use kube::api::{Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::{ApiResource, Request};
 use kube::{Client, Config};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::model::Mistake;
 use crate::model::time::seconds;
 use connection::{Connector, connector};
 use raw::Raw;
@@ -32,6 +38,14 @@ use raw::Raw;
 pub use watch::Watches;
 
 pub const CALL_TIMEOUT: Duration = seconds(10);
+
+/// Which cluster to talk to, and where its agents are.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+}
 
 #[derive(Clone)]
 pub struct Kubernetes {
@@ -41,16 +55,37 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// Uses `KUBECONFIG`, or the pod's service account. `namespace` replaces their default namespace.
-    pub async fn connect(namespace: Option<String>) -> Result<Self> {
-        let mut config =
-            Config::infer().await.map_err(|error| anyhow!("no Kubernetes credentials (set KUBECONFIG): {error}"))?;
+    /// Unless `access` says otherwise, uses `KUBECONFIG` or the pod's service account.
+    pub async fn connect(access: &Access) -> Result<Self> {
+        let options = KubeConfigOptions { context: access.context.clone(), ..Default::default() };
+        let mut config = match (&access.kubeconfig, &access.context) {
+            (None, None) => {
+                Config::infer().await.map_err(|error| anyhow!("no Kubernetes credentials (set KUBECONFIG): {error}"))?
+            }
+            (path, context) => {
+                let file = path.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+                let file = file.map_err(|error| Mistake(format!("cannot use the kubeconfig: {error}")))?;
+                let known: Vec<&str> = file.contexts.iter().map(|known| known.name.as_str()).collect();
+                if let Some(context) = context.as_deref().filter(|context| !known.contains(context)) {
+                    bail!(Mistake(format!(
+                        "--context: the kubeconfig has no context \"{context}\"; it has {}",
+                        known.join(", ")
+                    )));
+                }
+                Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")?
+            }
+        };
         // kube would retry a 429 for minutes, and that is how a disruption budget says no.
         config.default_retry = false;
         config.connect_timeout = Some(seconds(5));
-        config.default_namespace = namespace.unwrap_or(config.default_namespace);
+        config.default_namespace = access.namespace.clone().unwrap_or(config.default_namespace);
         let connector = connector(&config)?;
         Ok(Self { client: connector(), connector, config: Arc::new(config) })
+    }
+
+    pub fn in_namespace(mut self, namespace: String) -> Self {
+        Arc::make_mut(&mut self.config).default_namespace = namespace;
+        self
     }
 
     pub fn namespace(&self) -> &str {

@@ -15,6 +15,7 @@ mod driver;
 pub mod fleet;
 pub mod gate;
 pub mod k8s;
+pub mod logging;
 pub mod model;
 pub mod plan;
 pub mod report;

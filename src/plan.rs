@@ -9,6 +9,7 @@ mod drain;
 mod estimate;
 mod fact;
 mod finish;
+mod history;
 mod hook;
 mod inputs;
 mod lifetime;
@@ -16,12 +17,14 @@ mod load_balancers;
 mod node;
 mod node_patch;
 mod notices;
+mod pause;
 mod planner;
 mod pods;
 mod record;
 mod requests;
 mod response;
 mod routes;
+mod stored_waits;
 mod targets;
 mod volumes;
 mod wait;
@@ -37,7 +40,7 @@ use planner::Planner;
 pub use estimate::{Estimate, estimate, time_to_leave};
 pub use planner::DiscoveryRequest;
 pub use pods::{Method, PodForecast};
-pub use response::Response;
+pub use response::{Pause, Response};
 pub use wait::{Wait, WaitKind};
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +57,10 @@ pub struct Plan {
     /// The saved state from now on.
     pub saved: Saved,
     pub response: Response,
+    /// The pause that is set, whether or not there is a drain for it to hold.
+    pub pause: Option<Pause>,
+    /// The UIDs of the stopped pods whose workloads have now been counted.
+    pub counted_pods: Vec<String>,
     /// Why the drain is not waiting for Consul.
     pub consul_trouble: Option<String>,
     /// This plan begins a drain or ends one.
@@ -72,6 +79,8 @@ pub fn plan(policy: &Policy, picture: &Picture, saved: &Saved, now: Time) -> Pla
 
     let node = node::identify(&mut planner);
     notices::record(&mut planner, node.own());
+    let pause = pause::read(&mut planner, &node);
+    planner.response.pause = pause;
     let progress = match lifetime::begin_or_end(&mut planner, &node) {
         Some(mut drain) => {
             let progress = drain::advance(&mut planner, &node, &mut drain);
@@ -81,11 +90,12 @@ pub fn plan(policy: &Policy, picture: &Picture, saved: &Saved, now: Time) -> Pla
         None => drain::undo(&mut planner, &node),
     };
     if let Some(own) = node.own() {
+        planner.response.cordon &= own.cordoned || planner.response.pause.is_none();
         let condition = condition::of_node(&planner, own, &progress.waits);
         node_patch::write(&mut planner, own, condition);
     }
 
-    let Planner { reader, saved, response, discovery, .. } = planner;
+    let Planner { reader, saved, response, discovery, counted_pods, .. } = planner;
     let (actions, queries) = reader.into_requests();
     Plan {
         actions,
@@ -98,6 +108,8 @@ pub fn plan(policy: &Policy, picture: &Picture, saved: &Saved, now: Time) -> Pla
         drain_changed: saved.drain_started() != began,
         saved,
         response,
+        pause,
+        counted_pods,
         ready: node.is_current,
         may_terminate: progress.may_terminate,
     }

@@ -4,7 +4,7 @@ pub mod metrics;
 pub mod webhook;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -23,6 +23,9 @@ const EVENT_WAIT: Duration = millis(700);
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
     webhook: Option<Webhook>,
+    /// As it was set, or else as it was first learned.
+    cluster_name: OnceLock<String>,
+    vpc: Option<String>,
     /// The drain, and the kinds of trouble in it that the webhook has been sent.
     posted: Mutex<(Option<Time>, BTreeSet<Reason>)>,
     /// The calls whose last attempt failed, so that each outage is logged once.
@@ -30,8 +33,18 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(metrics: Arc<Metrics>, webhook: Option<Webhook>) -> Self {
-        Self { metrics, webhook, ..Self::default() }
+    pub fn new(
+        metrics: Arc<Metrics>,
+        webhook: Option<Webhook>,
+        cluster_name: Option<String>,
+        vpc: Option<String>,
+    ) -> Self {
+        let cluster_name = cluster_name.map(OnceLock::from).unwrap_or_default();
+        Self { metrics, webhook, cluster_name, vpc, ..Self::default() }
+    }
+
+    pub fn learn_cluster_name(&self, name: String) {
+        self.cluster_name.get_or_init(|| name);
     }
 
     pub async fn report(&self, kubernetes: &Kubernetes, instance: &str, node: Option<&str>, event: &Event) {
@@ -51,7 +64,8 @@ impl Reporter {
             else {
                 return;
             };
-            if let Err(error) = webhook.post(instance, node, event).await {
+            let cluster = self.cluster_name.get().or(event.location.cluster.as_ref()).or(self.vpc.as_ref());
+            if let Err(error) = webhook.post(cluster.map_or("", String::as_str), instance, node, event).await {
                 self.metrics.failed("post_webhook");
                 tracing::warn!(error = format!("{error:#}"), "cannot post to the webhook");
             }
@@ -66,12 +80,15 @@ impl Reporter {
     /// The start, the end, and the first trouble of each kind: 110 blocked pods are one message.
     fn is_for_webhook(&self, event: &Event) -> bool {
         match event.reason {
-            Reason::DrainStarted | Reason::Drained | Reason::DrainCalledOff | Reason::NoAgent | Reason::WrongNode => {
-                true
-            }
+            Reason::DrainStarted
+            | Reason::Drained
+            | Reason::DrainCalledOff
+            | Reason::Paused
+            | Reason::NoAgent
+            | Reason::WrongNode => true,
             // A fleet's rollout would post this once an agent.
             Reason::CheckFailed => false,
-            reason if reason.is_warning() => {
+            reason if event.is_warning() => {
                 let mut posted = self.posted.lock().unwrap_or_else(PoisonError::into_inner);
                 if posted.0 != event.drain {
                     *posted = (event.drain, BTreeSet::new());
@@ -126,7 +143,7 @@ fn log(instance: &str, event: &Event) {
     let report = event.report.as_ref().map(|report| tracing::field::display(serde_json::json!(report)));
     // A line break in someone's annotation must not start a line of the log.
     let message = event.message.replace(char::is_control, " ");
-    if event.reason.is_warning() {
+    if event.is_warning() {
         tracing::warn!(reason, instance, pod, report, "{message}");
     } else {
         tracing::info!(reason, instance, pod, report, "{message}");
@@ -146,7 +163,7 @@ fn log_change(action: &Action, outcome: &Outcome) {
             if let Some(label) = change.labels.get(crate::model::names::EXCLUSION_LABEL) {
                 tracing::info!(
                     node = change.name,
-                    "{} the balancer exclusion label",
+                    "{} the load balancer exclusion label",
                     if label.as_deref() == Some("true") { "set" } else { "removed" }
                 );
             }

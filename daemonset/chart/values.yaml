@@ -21,6 +21,7 @@ onRebalance: ""
 maxRebalancing: ""
 assist: true
 dryRun: false
+clusterName: ""
 logFormat: ""
 logLevel: ""
 
@@ -94,6 +95,17 @@ podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# The alerts in files/alerts.yaml. They need the labels that the PodMonitor gives.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# files/dashboard.json as a ConfigMap, with the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
 
 resources:
   requests:

@@ -23,6 +23,8 @@ pub struct Bookkeeping {
     situation: Situation,
     /// Nothing is changed, in Kubernetes or in AWS.
     pub dry_run: bool,
+    /// Nothing is changed, and neither AWS nor Consul is asked.
+    pub only_kubernetes: bool,
 }
 
 /// What has to start and stop for a plan.
@@ -46,6 +48,7 @@ impl Bookkeeping {
             watches: Vec::new(),
             situation: Situation::default(),
             dry_run,
+            only_kubernetes: false,
         }
     }
 
@@ -57,6 +60,13 @@ impl Bookkeeping {
     /// Takes over a plan that was made from the picture as it is now.
     pub fn adopt(&mut self, mut plan: Plan, now: Time) -> Work {
         self.picture.unrecorded.clear();
+        for uid in plan.counted_pods.drain(..) {
+            self.picture.stopped_pods.entry(uid).and_modify(|stopped| stopped.is_counted = true);
+        }
+        if self.only_kubernetes {
+            plan.discovery = None;
+            plan.actions.retain(Action::reads_only_kubernetes);
+        }
         if plan.drain_changed {
             self.picture.forget_drain();
         }

@@ -60,6 +60,7 @@ async fn attempt(services: &Services, action: &Action, instance: &Instance, node
         }
         Action::Consul(ConsulCall::Write(changes)) => Box::pin(consul()?.change(changes)).await?,
         Action::ReadPassing(services) => Outcome::Passing(Box::pin(consul()?.passing(services)).await?),
+        Action::RecordHistory(past) => Box::pin(kubernetes.record_history(past)).await.map(|()| Outcome::Done)?,
         Action::Report(event) => {
             Box::pin(services.reporter.report(kubernetes, &instance.id, node, event)).await;
             Outcome::Done

@@ -163,7 +163,9 @@ impl Io {
         let failure = match watch {
             Watch::Publication => {
                 kubernetes
-                    .follow_config_map(SHARED, |entries| self.send(Event::Publication(Publication::read(entries).into())))
+                    .follow_config_map(SHARED, |entries| {
+                        self.send(Event::Publication(Publication::read(entries).into()))
+                    })
                     .await
             }
             Watch::Requests => {

@@ -122,7 +122,7 @@ impl Io {
                 Ok(None) | Err(_) => return,
             },
             Call::ReportNoAgent(node, to) => {
-                let message = "its lifecycle hook has begun, but no lastcall agent here has taken it up; it is neither drained nor released";
+                let message = "its lifecycle hook has begun, but no lastcall agent here has taken it up; the node is not drained, and its hook is not completed";
                 let event = model::Event::new(Reason::NoAgent, message).on(to.notice.key());
                 return Box::pin(reporter.report(kubernetes, &to.instance, Some(&node), &event)).await;
             }

@@ -14,6 +14,8 @@ use crate::model::time::spell;
 use crate::model::{GroupSummary, Hook, Instance, TargetGroup, TargetType, counted};
 use crate::services::Services;
 
+/// The check whose message is the cluster's name, as its Auto Scaling group is tagged.
+pub(super) const CLUSTER_NAME: &str = "Cluster name";
 /// Before any discovery, this many candidates are read to find one that holds the node.
 const FIRST_CANDIDATES: usize = 5;
 /// Past this, a discovery takes half of a spot notice.
@@ -130,8 +132,9 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
                 longest_delay = longest_delay.max(Box::pin(aws.delay(group)).await.ok());
             }
             let facts = Box::pin(aws.group_facts(&member.group, false)).await;
-            let retains =
-                permissions.record("autoscaling:DescribeAutoScalingGroups", facts).is_some_and(|facts| facts.retains);
+            let facts = permissions.record("autoscaling:DescribeAutoScalingGroups", facts).unwrap_or_default();
+            findings.extend(facts.clusters.iter().next().map(|name| Finding::ok(CLUSTER_NAME, name)));
+            let retains = facts.retains;
             if let Some(hooks) = permissions
                 .record("autoscaling:DescribeLifecycleHooks", Box::pin(aws.termination_hooks(&member.group)).await)
             {
@@ -240,13 +243,16 @@ fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding
     let missing =
         policy.target_groups.iter().filter(|name| !candidates.iter().any(|listed| is_named(&listed.group, name)));
     let mut findings: Vec<_> = missing
-        .map(|name| Finding::failed("Balancers", format!("there is no balancer {name}"), "correct --target-group"))
+        .map(|name| Finding::failed("Balancers", format!("there is no load balancer {name}"), "correct --target-group"))
         .collect();
-    let message =
-        format!("{} to search, in about {}", counted(candidates.len(), "group"), spell(pass_time(candidates.len())));
+    let message = format!(
+        "{} to search, in about {}",
+        counted(candidates.len(), "load balancer"),
+        spell(pass_time(candidates.len()))
+    );
     findings.push(match candidates.len() {
         ..=MANY_CANDIDATES => Finding::ok("Balancers", message),
-        _ => Finding::warning("Balancers", message, "name this cluster's groups with --target-group"),
+        _ => Finding::warning("Balancers", message, "name this cluster's target groups with --target-group"),
     });
     findings
 }
@@ -266,7 +272,7 @@ fn judge_hooks(
     if hooks.is_empty() {
         return vec![Finding::failed(
             "Hook",
-            format!("group {group} has no termination hook, so scale-in does not wait for a drain"),
+            format!("Auto Scaling group {group} has no termination hook, so scale-in does not wait for a drain"),
             create,
         )];
     }
@@ -274,7 +280,7 @@ fn judge_hooks(
         let names = hooks.iter().map(|hook| hook.name.as_str()).collect::<Vec<_>>().join(", ");
         return vec![Finding::warning(
             "Hook",
-            format!("group {group} has only another's hook ({names}), which may end before the drain"),
+            format!("Auto Scaling group {group} has only another's hook ({names}), which may end before the drain"),
             create,
         )];
     }
@@ -282,8 +288,12 @@ fn judge_hooks(
         let allows = policy.drain_timeout.map_or(hook.global_timeout, |timeout| timeout.min(hook.global_timeout));
         match longest_delay {
             Some(delay) if delay >= allows => {
-                let message =
-                    format!("{} allows a drain {}, but a balancer needs {}", hook.name, spell(allows), spell(delay));
+                let message = format!(
+                    "{} allows a drain {}, but a load balancer needs {}",
+                    hook.name,
+                    spell(allows),
+                    spell(delay)
+                );
                 Finding::failed(
                     "Hook",
                     message,

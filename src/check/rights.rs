@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::Finding;
 use crate::k8s::Kubernetes;
 use crate::k8s::raw::resource;
-use crate::model::Office;
-use crate::model::names::SHARED;
+use crate::model::names::{PAUSE, SHARED};
+use crate::model::{HISTORY_CONFIG_MAPS, Office};
 
 pub struct Right {
     pub group: &'static str,
@@ -57,6 +57,8 @@ pub const RIGHTS: &[Right] = &[
     right("elbv2.k8s.aws", "targetgroupbindings", WATCH),
     right("eks.amazonaws.com", "targetgroupbindings", WATCH),
     Right { shared: &[SHARED], ..right("", "configmaps", &["get", "list", "watch", "create", "patch"]) },
+    Right { shared: &HISTORY_CONFIG_MAPS, ..right("", "configmaps", &["get", "patch"]) },
+    Right { shared: &[PAUSE], ..right("", "configmaps", &["get", "list", "watch"]) },
     Right {
         shared: &[Office::LOAD_BALANCERS.name, Office::CHECKS.name, Office::RECHECK.name],
         ..right("coordination.k8s.io", "leases", &["get", "create", "patch"])

@@ -8,15 +8,15 @@ use crate::aws::imds::Imds;
 use crate::check::cluster::check_cluster;
 use crate::check::rights::check_rights;
 use crate::check::{
-    Finding, HOP_LIMIT_HINT, Level, check_clocks, check_cloud, check_confinement, check_consul, check_gate,
+    Finding, HOP_LIMIT_HINT, Level, check_clocks, check_cloud, check_confinement, check_consul, check_gate, check_pause,
 };
 use crate::config::Config;
 use crate::config::cli::Format;
-use crate::k8s::Kubernetes;
+use crate::k8s::{Access, Kubernetes};
 use crate::model::{Instance, Node, counted};
 
-pub async fn run(config: Config, remote: bool, format: Format) -> Result<bool> {
-    let findings = gather(&config, remote).await?;
+pub async fn run(config: Config, access: &Access, remote: bool, format: Format) -> Result<bool> {
+    let findings = gather(&config, access, remote).await?;
     let count = |level: Level| findings.iter().filter(|finding| finding.level == level).count();
     let is_well = count(Level::Failed) == 0;
     if format == Format::Json {
@@ -28,8 +28,8 @@ pub async fn run(config: Config, remote: bool, format: Format) -> Result<bool> {
     Ok(is_well)
 }
 
-async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
-    let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
+async fn gather(config: &Config, access: &Access, remote: bool) -> Result<Vec<Finding>> {
+    let kubernetes = super::connect_to_agents(access, false).await?;
     let imds = Imds::new(&config.imds_endpoint)?;
     let identity = if remote { None } else { Some(imds.identify().await) };
     let mut findings = vec![match &identity {
@@ -42,16 +42,17 @@ async fn gather(config: &Config, remote: bool) -> Result<Vec<Finding>> {
     let identity = identity.and_then(Result::ok);
 
     let known = identity.as_ref().map(|(instance, _)| instance);
-    let ((finding, node), rights, gate, neighbours, candidates) = tokio::join!(
+    let ((finding, node), rights, gate, pause, neighbours, candidates) = tokio::join!(
         check_node(&kubernetes, config, known),
         check_rights(&kubernetes),
         check_gate(&kubernetes),
+        check_pause(&kubernetes),
         check_cluster(&kubernetes),
         crate::services::candidates(&kubernetes)
     );
     findings.push(finding);
     findings.extend(rights);
-    findings.extend([gate, check_clocks()]);
+    findings.extend([gate, pause, check_clocks()]);
     if let Some(node) = node.as_ref().filter(|_| !remote) {
         findings.push(check_confinement(&kubernetes, &node.name).await);
     }

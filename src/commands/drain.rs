@@ -1,5 +1,7 @@
 //! `lastcall drain`: asks agents through the annotation, and follows their condition.
 
+mod preview;
+
 use std::cell::Cell;
 use std::time::Duration;
 
@@ -10,13 +12,13 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::print::{self, Progress, Tone, paint, plain};
-use super::{Mistake, named_nodes, selected_nodes};
-use crate::config::cli::Format;
-use crate::k8s::Kubernetes;
+use super::{chosen_nodes, connect_to_agents};
+use crate::config::cli::{DrainArguments, Format};
+use crate::k8s::{Access, Kubernetes};
 use crate::model::names::DRAIN_REQUEST;
 use crate::model::notice::Cause;
-use crate::model::time::{millis, seconds, spell};
-use crate::model::{Amount, Node, counted};
+use crate::model::time::{Time, millis, seconds, spell};
+use crate::model::{Drain, Harm, Mistake, Node, Saved, counted, harm_summary};
 
 /// An agent answers within a second. This allows for one that is restarting.
 const ANSWER_WAIT: Duration = seconds(15);
@@ -48,24 +50,26 @@ impl Verdict {
     }
 }
 
-pub async fn run(
-    names: &[String],
-    selector: Option<&str>,
-    max_unavailable: Amount,
-    timeout: Duration,
-    format: Format,
-) -> Result<bool> {
+pub async fn run(access: &Access, arguments: &DrainArguments) -> Result<bool> {
+    let DrainArguments { nodes, max_unavailable, deadline, .. } = arguments;
+    let format = arguments.output.format;
     if max_unavailable.of(1) == 0 {
         return Err(Mistake("--max-unavailable: no node could drain under a limit of 0".into()).into());
     }
-    let kubernetes = Kubernetes::connect(None).await?;
-    let mut nodes = match selector {
-        Some(selector) => selected_nodes(&kubernetes, selector).await?,
-        None => named_nodes(&kubernetes, names).await?,
-    };
-    if nodes.is_empty() {
-        return Err(Mistake("no Node matches the selector".into()).into());
+    let kubernetes = connect_to_agents(access, false).await?;
+    let mut nodes = chosen_nodes(&kubernetes, nodes).await?;
+    if let Some(within) = deadline.filter(|_| !arguments.yes) {
+        let forced = preview::forced_pods(&kubernetes, &nodes, within).await?;
+        if !preview::confirm(&forced, within)? {
+            match format {
+                Format::Json => print::json(&json!({"ok": false, "would_force": forced})),
+                Format::Text => print::line("Nothing was changed."),
+            }
+            return Ok(false);
+        }
     }
+    // The last pods are still stopping at the deadline.
+    let timeout = arguments.timeout.max(deadline.map(|within| within + seconds(60)).unwrap_or_default());
     // Those that an earlier run left draining already count against the limit.
     nodes.sort_by_key(|node| !node.drain_requested);
     let at_once = max_unavailable.of(nodes.len() as u32) as usize;
@@ -77,7 +81,7 @@ pub async fn run(
         let began = Instant::now();
         let (result, message) = match has_failed.get() {
             true => (Verdict::NotStarted, "an earlier node failed".to_owned()),
-            false => drain_one(&kubernetes, &node.name, timeout)
+            false => drain_one(&kubernetes, node, *deadline, timeout)
                 .await
                 .unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}"))),
         };
@@ -99,9 +103,17 @@ pub async fn run(
     Ok(!has_failed.get())
 }
 
-async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Result<(Verdict, String)> {
-    let began = Instant::now();
-    kubernetes.annotate_node(name, DRAIN_REQUEST, Some("true")).await?;
+async fn drain_one(
+    kubernetes: &Kubernetes,
+    node: &Node,
+    within: Option<Duration>,
+    timeout: Duration,
+) -> Result<(Verdict, String)> {
+    let (name, began) = (&node.name, Instant::now());
+    let deadline = within.map(|within| Time::now() + within);
+    // A request that is under way keeps its deadline, and a new one does not inherit an old one.
+    kubernetes.request_drain(name, true, (deadline.is_some() || !node.drain_requested).then_some(deadline)).await?;
+    let mut asked_for = deadline;
     let (mut progress, mut has_answered) = (Progress::new(name), false);
     loop {
         let news = match kubernetes.node(name).await {
@@ -111,12 +123,20 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
             }
             Ok(Some(node)) => {
                 // What a dead agent or an earlier instance left on the Node is no answer.
-                let saved = node
-                    .saved
-                    .as_ref()
-                    .filter(|saved| node.cordoned && Some(saved.instance.as_str()) == node.instance_id());
+                let is_paused = |saved: &Saved| saved.drain.as_ref().is_some_and(|drain| drain.paused.is_some());
+                let saved = node.saved.as_ref().filter(|saved| {
+                    (node.cordoned || is_paused(saved)) && Some(saved.instance.as_str()) == node.instance_id()
+                });
                 let is_taken_up = saved.is_some_and(|saved| saved.notices.contains_key(Cause::Requested.name()));
                 has_answered |= is_taken_up;
+                let is_heard = |at: &mut Time| {
+                    saved.is_some_and(|saved| saved.notices.values().any(|heard| heard.deadline() == Some(*at)))
+                };
+                if let Some(asked) = asked_for.take_if(is_heard)
+                    && let Some(earlier) = node.drain().and_then(|drain| drain.deadline).filter(|at| *at < asked)
+                {
+                    print::progress(format!("{name}: AWS's deadline of {earlier} comes first, and cannot be put off"));
+                }
                 match node.condition.filter(|_| is_taken_up) {
                     Some(condition) if condition.drained && node.excluded => {
                         print::progress(format!(
@@ -126,10 +146,7 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
                         ));
                         return Ok((
                             Verdict::Drained,
-                            node.saved
-                                .and_then(|saved| saved.drain)
-                                .map(|drain| drain.tally.to_string())
-                                .unwrap_or_default(),
+                            node.saved.and_then(|saved| saved.drain).map(outcome).unwrap_or_default(),
                         ));
                     }
                     Some(condition) if condition.reason != crate::model::Condition::WATCHING => {
@@ -139,7 +156,7 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
                     }
                     None if !has_answered && began.elapsed() > ANSWER_WAIT.min(timeout) => {
                         // An agent that came later would otherwise drain the node with nobody watching.
-                        kubernetes.annotate_node(name, DRAIN_REQUEST, None).await?;
+                        kubernetes.request_drain(name, false, Some(None)).await?;
                         return Ok((Verdict::NoAgent, "no agent answered, so the request was withdrawn".into()));
                     }
                     _ => progress.shown().to_owned(),
@@ -154,4 +171,10 @@ async fn drain_one(kubernetes: &Kubernetes, name: &str, timeout: Duration) -> Re
         // A long drain is not worth four calls a second.
         sleep((began.elapsed() / 30).clamp(POLL, seconds(2))).await;
     }
+}
+
+fn outcome(drain: Drain) -> String {
+    let end = drain.finished.unwrap_or_else(Time::now);
+    let hurt: Vec<Harm> = drain.hurt.into_iter().map(|harm| harm.until(end)).collect();
+    format!("{}; {}", harm_summary(&hurt), drain.tally)
 }

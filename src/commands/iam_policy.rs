@@ -5,22 +5,23 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
-use super::{Mistake, print};
+use super::print;
 use crate::aws::Aws;
 use crate::config::Config;
 use crate::fleet::load_balancers::{Scope, pass_time};
-use crate::k8s::Kubernetes;
+use crate::k8s::Access;
+use crate::model::Mistake;
 use crate::model::iam::{IamPolicy, LARGEST_POLICY};
 use crate::model::time::spell;
 use crate::model::{TargetGroup, counted};
 use crate::services::candidates;
 
-pub async fn run(config: Config, cluster: &str, partition: Option<String>) -> Result<bool> {
+pub async fn run(config: Config, access: &Access, cluster: &str, partition: Option<String>) -> Result<bool> {
     let cluster = cluster.trim().to_owned();
     if cluster.is_empty() || !cluster.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
         return Err(Mistake(format!("--cluster: \"{}\" is not a cluster's name", cluster.escape_debug())).into());
     }
-    let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
+    let kubernetes = super::connect_to_agents(access, false).await?;
     let nodes = kubernetes.nodes("", |node| Some((node.as_instance()?, node.region))).await?;
     ensure!(!nodes.is_empty(), "no Node names an EC2 instance in its provider id");
     let aws = Aws::connect(nodes.iter().find_map(|(_, region)| region.clone())).await;

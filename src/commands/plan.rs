@@ -1,16 +1,16 @@
 //! `lastcall plan`: the agent's own planner, with its reads carried out and its writes left undone.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::named_node;
 use super::print::{self, Tone, paint, plain};
-use super::{Mistake, named_node};
 use crate::agent::engine::Engine;
 use crate::check::cluster::{Neighbours, check_cluster, unbudgeted};
 use crate::check::{Finding, Level};
-use crate::config::Config;
-use crate::config::cli::{Format, Scenario};
-use crate::k8s::Kubernetes;
+use crate::config::cli::{Format, Scenario, Settings};
+use crate::k8s::Access;
+use crate::model::Mistake;
 use crate::model::Policy;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds, spell};
@@ -18,10 +18,11 @@ use crate::model::{Deregistration, Instance, Observation, TargetState, counted};
 use crate::plan::{Estimate, estimate, time_to_leave};
 use crate::plan::{Method, Plan, PodForecast, WaitKind};
 
-pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
-    let kubernetes = Kubernetes::connect(config.namespace.clone()).await?;
+pub async fn run(settings: &Settings, access: &Access, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
+    let kubernetes = super::connect_to_agents(access, false).await?;
     let (node, candidates) = tokio::join!(named_node(&kubernetes, node), crate::services::candidates(&kubernetes));
     let node = node?;
+    let (config, agents_flags) = super::agents_config(&kubernetes, &node, settings).await?;
     let instance = node
         .as_instance()
         .ok_or_else(|| Mistake(format!("Node {} names no EC2 instance in its provider id", node.name)))?;
@@ -45,6 +46,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
         risks: risks(&plan, neighbours),
         plan,
         policy: config.policy,
+        agents_flags,
     };
     match format {
         Format::Json => print::json(&outlook.to_json(&node.name)),
@@ -56,7 +58,7 @@ pub async fn run(config: Config, node: &str, scenario: Scenario, format: Format)
     }
 }
 
-async fn settle(engine: &mut Engine) {
+pub(super) async fn settle(engine: &mut Engine) {
     let mut next_word = Time::now() + seconds(2);
     loop {
         engine.step().await;
@@ -109,6 +111,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
 
 struct Outlook {
     policy: Policy,
+    agents_flags: Map<String, Value>,
     plan: Plan,
     estimate: Estimate,
     risks: Vec<Finding>,
@@ -145,6 +148,7 @@ impl Outlook {
             "balancers": self.plan.saved.deregistrations.iter().map(balancer).collect::<Vec<_>>(),
             "cut_short": self.estimate.cut_short,
             "risks": self.risks,
+            "agent_settings": self.agents_flags,
             "unknown": self.faults().collect::<Vec<_>>(),
         })
     }
@@ -154,7 +158,7 @@ impl Outlook {
         let is_whole = self.faults().next().is_none();
         if !forecasts.is_empty() {
             print::table(
-                ["POD", "FATE", "WHY"],
+                ["POD", "FORECAST", "WHY"],
                 forecasts
                     .iter()
                     .map(|forecast| [forecast.pod.to_string(), label(forecast.method), plain(&forecast.why)]),
@@ -165,7 +169,7 @@ impl Outlook {
         if !deregistrations.is_empty() {
             print::line("");
             print::table(
-                ["BALANCER", "KIND", "PORT", "WAIT"],
+                ["LOAD BALANCER", "KIND", "PORT", "WAIT"],
                 deregistrations.iter().map(|deregistration| self.balancer_row(deregistration)),
             );
         } else if is_whole {
@@ -178,6 +182,10 @@ impl Outlook {
         if !self.risks.is_empty() {
             print::line("");
             print::findings(&self.risks);
+        }
+        if !self.agents_flags.is_empty() {
+            let flags: String = self.agents_flags.iter().map(|(flag, value)| format!(" --{flag} {value}")).collect();
+            print::line(format!("\nWith the agents' settings:{}", plain(&flags)));
         }
         let moving = forecasts.iter().filter(|forecast| forecast.method != Method::Stay).count();
         let open = forecasts.iter().filter(|forecast| forecast.expected.is_none()).count();

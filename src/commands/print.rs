@@ -33,7 +33,12 @@ pub fn plain(text: &str) -> String {
 
 /// A closed pipe, as after `| head`, is not an error.
 pub fn line(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stdout(), "{text}");
+    try_line(text);
+}
+
+/// Returns whether the pipe is still open.
+pub fn try_line(text: impl std::fmt::Display) -> bool {
+    writeln!(anstream::stdout(), "{text}").is_ok()
 }
 
 pub fn progress(text: impl std::fmt::Display) {

@@ -4,9 +4,10 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
-use super::{Mistake, print};
+use super::print;
 use crate::config::Config;
 use crate::config::cli::Format;
+use crate::model::Mistake;
 use crate::model::{ConsulListing, Outcome, VirtualNode, counted};
 
 const PARALLEL_NODES: usize = 16;

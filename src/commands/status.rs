@@ -1,6 +1,9 @@
 //! `lastcall status`.
 
+mod waits;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use kube::api::ListParams;
@@ -8,19 +11,24 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::print::{self, Tone, paint, plain};
-use crate::config::cli::Format;
+use crate::config::cli::{Format, StatusArguments};
 use crate::k8s::raw::{Raw, core};
-use crate::k8s::{Kubernetes, facts};
-use crate::model::notice::Cause;
-use crate::model::time::{Time, spell};
-use crate::model::{Condition, Node, counted};
+use crate::k8s::{Access, Kubernetes, facts};
+use crate::model::notice::{Cause, names_of};
+use crate::model::time::{Time, seconds, spell};
+use crate::model::{Condition, Mistake, Node, counted};
+use waits::Waits;
 
 const AGENT_PODS: &str = "app.kubernetes.io/name=lastcall";
 
 const NO_AGENT: &str = "no-agent";
 const AGENT_DOWN: &str = "agent-down";
 
-#[derive(Serialize)]
+const NODE_POLL: Duration = seconds(1);
+/// It lists every Node.
+const CLUSTER_POLL: Duration = seconds(5);
+
+#[derive(PartialEq, Serialize)]
 struct Row {
     node: String,
     instance: Option<String>,
@@ -28,41 +36,104 @@ struct Row {
     causes: BTreeSet<Cause>,
     since: Option<Time>,
     deadline: Option<Time>,
+    paused: bool,
     message: String,
 }
 
-pub async fn run(selector: Option<&str>, all: bool, format: Format) -> Result<bool> {
-    let kubernetes = Kubernetes::connect(None).await?;
+#[derive(PartialEq, Serialize)]
+struct Status {
+    agents: usize,
+    drains: usize,
+    cluster_paused_since: Option<Time>,
+    nodes: Vec<Row>,
+    /// Where one Node was named.
+    #[serde(flatten)]
+    waits: Option<Waits>,
+}
+
+pub async fn run(access: &Access, arguments: &StatusArguments) -> Result<bool> {
+    let kubernetes = super::connect_to_agents(access, false).await?;
+    let mut shown = read(&kubernetes, arguments).await?;
+    let mut is_open = show(&shown, arguments);
+    while arguments.watch && is_open {
+        tokio::time::sleep(if arguments.node.is_some() { NODE_POLL } else { CLUSTER_POLL }).await;
+        match read(&kubernetes, arguments).await {
+            Ok(status) if status == shown => {}
+            Ok(status) => (is_open, shown) = (show(&status, arguments), status),
+            Err(error) if error.is::<Mistake>() => {
+                print::progress("The Node has gone. lastcall history shows how its drain ended.");
+                break;
+            }
+            Err(error) => print::progress(format!("{error:#}; trying again")),
+        }
+    }
+    Ok(true)
+}
+
+async fn read(kubernetes: &Kubernetes, arguments: &StatusArguments) -> Result<Status> {
+    let name = arguments.node.as_deref().map(super::node_name).transpose()?;
+    let nodes = async {
+        match &name {
+            Some(name) => super::named_node(kubernetes, name).await.map(|node| vec![node]),
+            None => super::selected_nodes(kubernetes, arguments.selector.as_deref().unwrap_or_default()).await,
+        }
+    };
     // An idle agent writes nothing, so only its pod shows that it is down. A systemd unit has none.
     let readiness = |raw: Raw| Some(facts::pod(raw)).and_then(|pod| Some((pod.node?, pod.ready_since.is_some())));
-    let pod_kind = core("Pod");
-    let pods = kubernetes.list(&pod_kind, "", ListParams::default().labels(AGENT_PODS).match_any(), readiness);
-    let (nodes, pods) = tokio::join!(super::selected_nodes(&kubernetes, selector.unwrap_or_default()), pods);
-    let mut pod_is_ready: BTreeMap<String, bool> = BTreeMap::new();
+    let (pod_kind, mut params) = (core("Pod"), ListParams::default().labels(AGENT_PODS).match_any());
+    params.field_selector = name.as_ref().map(|name| format!("spec.nodeName={name}"));
+    let (nodes, pods, pause) =
+        tokio::join!(nodes, kubernetes.list(&pod_kind, "", params, readiness), kubernetes.cluster_pause());
+    let (nodes, mut pod_is_ready) = (nodes?, BTreeMap::<String, bool>::new());
     for (node, is_ready) in pods.unwrap_or_default() {
         *pod_is_ready.entry(node).or_default() |= is_ready;
     }
-    let mut rows: Vec<Row> = nodes?.into_iter().map(|node| row(pod_is_ready.get(&node.name).copied(), node)).collect();
+    let waits = name.and(nodes.first()).map(|node| Waits::of(&node.name, node.drain()));
+    let mut rows: Vec<Row> = nodes.into_iter().map(|node| row(pod_is_ready.get(&node.name).copied(), node)).collect();
     rows.sort_by_key(|row| (row.since.is_none(), row.is(Condition::WATCHING)));
+    Ok(Status {
+        agents: rows.iter().filter(|row| !row.is(NO_AGENT) && !row.is(AGENT_DOWN)).count(),
+        drains: rows.iter().filter(|row| row.since.is_some() && !row.is(Condition::DRAINED)).count(),
+        cluster_paused_since: pause.unwrap_or_default(),
+        nodes: rows,
+        waits,
+    })
+}
 
-    let agents = rows.iter().filter(|row| !row.is(NO_AGENT) && !row.is(AGENT_DOWN)).count();
-    let drains = rows.iter().filter(|row| row.since.is_some() && !row.is(Condition::DRAINED)).count();
-    if format == Format::Json {
-        print::json(&json!({"agents": agents, "drains": drains, "nodes": rows}));
-        return Ok(true);
+/// Returns whether anything still reads the output.
+fn show(status: &Status, arguments: &StatusArguments) -> bool {
+    match (arguments.output.format, arguments.watch) {
+        (Format::Json, true) => return print::try_line(json!(status)),
+        (Format::Json, false) => print::json(status),
+        (Format::Text, _) => status.print(arguments.all),
     }
-    let shown: Vec<&Row> = rows.iter().filter(|row| all || !row.is(Condition::WATCHING)).collect();
-    if !shown.is_empty() {
-        print::table(["NODE", "STATE", "FOR", "DETAIL"], shown.into_iter().map(Row::cells));
-        print::line("");
+    !arguments.watch || print::try_line("")
+}
+
+impl Status {
+    fn print(&self, all: bool) {
+        let is_shown = |row: &&Row| all || self.waits.is_some() || row.paused || !row.is(Condition::WATCHING);
+        let shown: Vec<&Row> = self.nodes.iter().filter(is_shown).collect();
+        let cells = |row: &&Row| row.cells(self.waits.as_ref().is_some_and(|waits| !waits.is_empty()));
+        if !shown.is_empty() {
+            print::table(["NODE", "STATE", "FOR", "DETAIL"], shown.iter().map(cells));
+        }
+        match &self.waits {
+            Some(waits) => waits.print(),
+            None => {
+                let (nodes, agents) = (counted(self.nodes.len(), "node"), counted(self.agents, "agent"));
+                let gap = if shown.is_empty() { "" } else { "\n" };
+                print::line(format!("{gap}{nodes}, {agents}, {} under way.", counted(self.drains, "drain")));
+            }
+        }
+        if let Some(since) = self.cluster_paused_since {
+            let age = spell(Time::now().since(since));
+            print::line(paint(
+                Tone::Notable,
+                &format!("The cluster has been paused for {age}. lastcall resume ends that."),
+            ));
+        }
     }
-    print::line(format!(
-        "{}, {}, {} under way.",
-        counted(rows.len(), "node"),
-        counted(agents, "agent"),
-        counted(drains, "drain")
-    ));
-    Ok(true)
 }
 
 fn row(pod_is_ready: Option<bool>, node: Node) -> Row {
@@ -74,6 +145,7 @@ fn row(pod_is_ready: Option<bool>, node: Node) -> Row {
     };
     Row {
         instance: node.instance_id().map(str::to_owned),
+        paused: node.paused,
         node: node.name,
         state,
         since: drain.as_ref().map(|drain| drain.started),
@@ -88,7 +160,8 @@ impl Row {
         self.state.eq_ignore_ascii_case(state)
     }
 
-    fn cells(&self) -> [String; 4] {
+    /// With `has_waits` a table of them follows, so the message would only repeat it.
+    fn cells(&self, has_waits: bool) -> [String; 4] {
         let tones = [
             (Condition::WATCHING, Tone::Quiet),
             (Condition::DRAINED, Tone::Good),
@@ -103,6 +176,12 @@ impl Row {
             .filter(|_| !self.is(Condition::DRAINED))
             .map(|deadline| format!(" ({} left)", spell(deadline.since(now))));
         let since = self.since.map_or("-".to_owned(), |since| spell(now.since(since)));
-        [self.node.clone(), paint(tone, &plain(&self.state)), since, plain(&self.message) + &left.unwrap_or_default()]
+        let mut detail = if has_waits && !self.is(AGENT_DOWN) { names_of(&self.causes) } else { plain(&self.message) };
+        detail.extend(
+            left.as_deref()
+                .into_iter()
+                .chain((self.paused && !self.is(Condition::PAUSED)).then_some(" (this node is paused)")),
+        );
+        [self.node.clone(), paint(tone, &plain(&self.state)), since, detail]
     }
 }

@@ -12,8 +12,7 @@ use super::print::{self, Progress, Tone, paint, plain};
 use super::{named_nodes, selected_nodes};
 use crate::config::Config;
 use crate::config::cli::Format;
-use crate::k8s::Kubernetes;
-use crate::model::names::DRAIN_REQUEST;
+use crate::k8s::{Access, Kubernetes};
 use crate::model::notice::Cause;
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{Condition, Instance, Node, NodeIdentity, Observation, Picture, Query, Saved, View};
@@ -33,12 +32,18 @@ struct Ending {
     message: String,
 }
 
-pub async fn run(mut config: Config, names: &[String], limit: Duration, format: Format) -> Result<bool> {
+pub async fn run(
+    mut config: Config,
+    access: &Access,
+    names: &[String],
+    limit: Duration,
+    format: Format,
+) -> Result<bool> {
     // With the agent gone, there is nobody to carry an evacuation through.
     (config.policy.assist, config.policy.in_place_of_agent) = (false, true);
     // Maintenance that the agent has not drained for is no reason to drain in its place.
     config.policy.maintenance_lead = Duration::ZERO;
-    let kubernetes = Kubernetes::connect(None).await?;
+    let kubernetes = Kubernetes::connect(access).await?;
     let nodes = match names {
         [] => selected_nodes(&kubernetes, "").await?.into_iter().filter(is_changed).collect(),
         names => named_nodes(&kubernetes, names).await?,
@@ -114,7 +119,7 @@ async fn undrain_one(
         return Ok("nothing to undo");
     }
     if node.drain_requested {
-        kubernetes.annotate_node(&node.name, DRAIN_REQUEST, None).await?;
+        kubernetes.request_drain(&node.name, false, Some(None)).await?;
     }
     if let Some(cause) = notice_from_aws(&config.policy, node) {
         bail!("its {} notice is still in force, and cannot be withdrawn", cause.name());

@@ -1,6 +1,12 @@
 //! The command line. Settings are taken as text, so that `config` can name every mistake at once.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::Amount;
+use crate::model::time::parse_duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::{Deserialize, Serialize};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -15,6 +21,22 @@ Exit codes:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// lastcall's own namespace [default: a command finds it; the agent and the gate use their client's]
+    #[arg(long, short = 'n', global = true, env = "LASTCALL_NAMESPACE", value_name = "NAME")]
+    pub namespace: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -76,23 +98,9 @@ pub enum Command {
     },
     /// Ask nodes' agents to drain, and wait until they have
     #[command(
-        after_help = "Examples:\n  lastcall drain ip-10-0-1-7.ec2.internal\n  lastcall drain --selector pool=old --max-unavailable 25% --timeout 1h"
+        after_help = "Examples:\n  lastcall drain ip-10-0-1-7.ec2.internal\n  lastcall drain --selector pool=old --max-unavailable 25% --timeout 1h\n  lastcall drain ip-10-0-1-7.ec2.internal --deadline 5m"
     )]
-    Drain {
-        #[arg(value_name = "NODE", required_unless_present = "selector", conflicts_with = "selector")]
-        nodes: Vec<String>,
-        /// Drain the nodes that match this label selector
-        #[arg(long, short = 'l', value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        selector: Option<String>,
-        /// How many of the nodes drain at a time: a number or a percentage
-        #[arg(long, value_name = "N|%", default_value = "1", value_parser = crate::model::Amount::parse_part)]
-        max_unavailable: crate::model::Amount,
-        /// How long to wait for each node
-        #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = crate::model::time::parse_duration)]
-        timeout: std::time::Duration,
-        #[command(flatten)]
-        output: Output,
-    },
+    Drain(DrainArguments),
     /// Withdraw a drain and undo its changes, even where the agent is gone
     #[command(after_help = "Examples:\n  lastcall undrain ip-10-0-1-7.ec2.internal\n  lastcall undrain --all")]
     Undrain {
@@ -102,20 +110,42 @@ pub enum Command {
         #[arg(long)]
         all: bool,
         /// How long to wait for each node
-        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::model::time::parse_duration)]
-        timeout: std::time::Duration,
+        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+        timeout: Duration,
         #[command(flatten)]
         output: Output,
     },
-    /// Show the cluster's agents, and what each drain waits for
-    #[command(after_help = "Examples:\n  lastcall status\n  lastcall status --all --selector pool=web")]
-    Status {
-        /// Only the nodes that match this label selector
-        #[arg(long, short = 'l')]
-        selector: Option<String>,
-        /// List idle nodes too
-        #[arg(long)]
+    /// Start no new cordon, deregistration or move, in the cluster or on some nodes, unless a deadline is near
+    #[command(after_help = "Examples:\n  lastcall pause\n  lastcall pause --selector pool=web")]
+    Pause {
+        #[command(flatten)]
+        nodes: NodeChoice,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// End the pause of the cluster, or of some nodes
+    #[command(
+        after_help = "Examples:\n  lastcall resume\n  lastcall resume ip-10-0-1-7.ec2.internal\n  lastcall resume --all"
+    )]
+    Resume {
+        #[command(flatten)]
+        nodes: NodeChoice,
+        /// The cluster's pause, and every node's
+        #[arg(long, conflicts_with_all = ["names", "selector"])]
         all: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show the cluster's agents, or all that one node's drain waits for
+    #[command(
+        after_help = "Examples:\n  lastcall status\n  lastcall status --all --selector pool=web\n  lastcall status ip-10-0-1-7.ec2.internal --watch"
+    )]
+    Status(StatusArguments),
+    /// List past drains and the apps that they hurt, also of nodes that have gone
+    #[command(after_help = "Examples:\n  lastcall history\n  lastcall history ip-10-0-1-7.ec2.internal --output json")]
+    History {
+        /// A Node's name, or an instance id
+        node: Option<String>,
         #[command(flatten)]
         output: Output,
     },
@@ -130,6 +160,59 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct NodeChoice {
+    #[arg(value_name = "NODE", conflicts_with = "selector")]
+    pub names: Vec<String>,
+    /// The nodes that match this label selector
+    #[arg(long, short = 'l', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub selector: Option<String>,
+}
+
+impl NodeChoice {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.selector.is_none()
+    }
+}
+
+#[derive(Args)]
+#[command(mut_arg("names", |arg| arg.required_unless_present("selector")))]
+pub struct DrainArguments {
+    #[command(flatten)]
+    pub nodes: NodeChoice,
+    /// How many of the nodes drain at a time: a number or a percentage
+    #[arg(long, value_name = "N|%", default_value = "1", value_parser = Amount::parse_part)]
+    pub max_unavailable: Amount,
+    /// How long to wait for each node
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration)]
+    pub timeout: Duration,
+    /// End each drain in this long, deleting the pods that have not moved by then; AWS's own deadline still holds
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = parse_duration)]
+    pub deadline: Option<Duration>,
+    /// Set the deadline without asking
+    #[arg(long, short = 'y')]
+    pub yes: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct StatusArguments {
+    #[arg(conflicts_with = "selector")]
+    pub node: Option<String>,
+    /// Only the nodes that match this label selector
+    #[arg(long, short = 'l')]
+    pub selector: Option<String>,
+    /// List idle nodes too
+    #[arg(long)]
+    pub all: bool,
+    /// Print again at each change, until the Node has gone
+    #[arg(long, short = 'w')]
+    pub watch: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Subcommand)]
@@ -171,11 +254,13 @@ pub enum Scenario {
 }
 
 /// The settings that shape a drain.
-#[derive(Args, Default)]
+#[derive(Args, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Settings")]
+#[serde(default, rename_all = "kebab-case")]
 pub struct Settings {
     /// This instance's Node [default: found by its provider id]
     #[arg(long, env = "LASTCALL_NODE_NAME", value_name = "NAME")]
+    #[serde(skip)]
     pub node_name: Option<String>,
     /// The SQS queue that carries the cluster's notices [default: IMDS alone]
     #[arg(long, env = "LASTCALL_QUEUE_URL", value_name = "URL")]
@@ -189,7 +274,7 @@ pub struct Settings {
     /// How long to wait for a replacement pod before falling back to eviction [default: 5m]
     #[arg(long, env = "LASTCALL_SURGE_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub surge_timeout: Option<String>,
-    /// Replicas kept ready where there is no budget and no evacuation [default: 50%]
+    /// Replicas kept ready where there is no PodDisruptionBudget and no evacuation [default: 50%]
     #[arg(long, env = "LASTCALL_MIN_AVAILABLE", value_name = "N|%", allow_hyphen_values = true)]
     pub min_available: Option<String>,
     /// How long a pod is out of its Services' endpoints before it is told to stop: up to 8s, or 0 for not at all [default: 3s]
@@ -216,9 +301,6 @@ pub struct Settings {
     /// With Consul, how long a pod is critical before it is told to stop [default: 5s]
     #[arg(long, env = "LASTCALL_CONSUL_BUFFER", value_name = "DURATION", allow_hyphen_values = true)]
     pub consul_buffer: Option<String>,
-    /// Where the fleet's ConfigMap and Lease live [default: the client's namespace]
-    #[arg(long, short = 'n', env = "LASTCALL_NAMESPACE", value_name = "NAME")]
-    pub namespace: Option<String>,
 }
 
 #[derive(Args, Default)]
@@ -241,6 +323,9 @@ pub struct AgentSettings {
     /// Post each drain's start, trouble and end here, as JSON that Slack accepts
     #[arg(long, env = "LASTCALL_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
     pub webhook_url: Option<String>,
+    /// The cluster's name in webhook messages [default: from its Auto Scaling group's tags, or else its VPC]
+    #[arg(long, env = "LASTCALL_CLUSTER_NAME", value_name = "NAME")]
+    pub cluster_name: Option<String>,
     /// A Jinja template for the webhook's JSON
     #[arg(long, env = "LASTCALL_WEBHOOK_TEMPLATE", value_name = "TEMPLATE", hide_env_values = true)]
     pub webhook_template: Option<String>,
@@ -254,9 +339,6 @@ pub struct GateSettings {
     /// Where to serve reviews, /healthz, /readyz and /metrics, all over HTTPS [default: :9443]
     #[arg(long, env = "LASTCALL_ADMISSION_LISTEN", value_name = "ADDRESS:PORT")]
     pub admission_listen: Option<String>,
-    /// Where the gate's Service and Secret live [default: the client's namespace]
-    #[arg(long, short = 'n', env = "LASTCALL_NAMESPACE", value_name = "NAME")]
-    pub namespace: Option<String>,
     #[command(flatten)]
     pub log: LogSettings,
 }

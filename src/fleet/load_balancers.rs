@@ -176,7 +176,8 @@ impl Member {
         let before = self.follower.publication.as_ref().map(|before| before.number);
         let is_live = before.is_some_and(|number| number != publication.number);
         self.follower.record_publication(publication.clone(), self.is_own(&publication));
-        if matches!(self.first, Some(First::Wanted { is_repeat }) if is_live || publication.candidates.whole && !is_repeat) {
+        if matches!(self.first, Some(First::Wanted { is_repeat }) if is_live || publication.candidates.whole && !is_repeat)
+        {
             self.first = Some(First::Ending);
         }
         if self.term.is_some() || self.is_own(&publication) {
@@ -193,7 +194,8 @@ impl Member {
             return;
         }
         let replies: Vec<_> = self.clients.open.keys().filter_map(|id| Some((*id, publication.reply(*id)?))).collect();
-        let is_progress = |reply: &Reply| publication.is_working || reply.is_final() && !matches!(reply, Reply::Failed(_));
+        let is_progress =
+            |reply: &Reply| publication.is_working || reply.is_final() && !matches!(reply, Reply::Failed(_));
         if is_live && (publication.is_full || replies.iter().any(|(_, reply)| is_progress(reply))) {
             self.follower.record_progress(now);
         }
@@ -225,7 +227,11 @@ impl Member {
     }
 
     fn draining_nodes(&self) -> u32 {
-        self.term.as_ref().map(|term| term.draining_nodes(self.node.as_ref())).or(self.follower.draining_nodes()).unwrap_or(1)
+        self.term
+            .as_ref()
+            .map(|term| term.draining_nodes(self.node.as_ref()))
+            .or(self.follower.draining_nodes())
+            .unwrap_or(1)
     }
 
     fn can_lead(&self) -> bool {
@@ -258,7 +264,8 @@ impl Member {
         let may_stand = self.may_share && self.ending.is_none() && (!is_active || clock.reached(self.banned_until));
         let is_seeking = !self.clients.open.is_empty() || !matches!(self.first, None | Some(First::Ending));
         let is_staying = self.term.is_some() && (is_active && self.can_lead() || self.worker.is_deregistering());
-        let pause = (millis(2) * self.draining_nodes()).clamp(millis(700), seconds(3)).mul_f64(1.0 + self.random.f64() / 2.0);
+        let pause =
+            (millis(2) * self.draining_nodes()).clamp(millis(700), seconds(3)).mul_f64(1.0 + self.random.f64() / 2.0);
         calls.extend(self.election.advance(clock, may_stand && (is_seeking || is_staying), pause).map(Call::Lease));
 
         match (self.election.is_leading(clock), &self.election.standing) {
@@ -275,12 +282,18 @@ impl Member {
             (true, _) => {}
             (false, standing) if self.term.is_some() => {
                 let has_resigned = *standing == Standing::Unknown && !self.election.has_lapsed();
-                self.ending = self.term.take().filter(|_| has_resigned);
+                self.ending = self
+                    .term
+                    .take()
+                    .filter(|_| has_resigned)
+                    .map(|term| term.hand_over(&self.worker, &self.clients.searches()));
                 self.follower.give_up(clock.now);
                 calls.push(Call::Log(Change::Resigned { is_failing: clock.now < self.banned_until }));
             }
             (false, Standing::Following) => self.follower.record_contact(clock.now),
-            (false, Standing::Unavailable(_)) if self.follower.draining_nodes().is_none() => self.follower.give_up(clock.now),
+            (false, Standing::Unavailable(_)) if self.follower.draining_nodes().is_none() => {
+                self.follower.give_up(clock.now)
+            }
             (false, _) => {}
         }
     }
@@ -334,7 +347,9 @@ impl Member {
                 questions.insert(*id, question);
             }
         }
-        if let Some(publication) = self.follower.publication.as_ref().filter(|publication| !questions.is_empty() && !self.is_own(publication)) {
+        if let Some(publication) =
+            self.follower.publication.as_ref().filter(|publication| !questions.is_empty() && !self.is_own(publication))
+        {
             self.worker.inherit(publication, clock.now);
         }
         self.worker.set_questions(&questions, clock.now);
@@ -353,7 +368,9 @@ impl Member {
         let is_due =
             self.term.as_mut().is_some_and(|term| term.is_ready(clock) && term.is_publication_due(clock, is_searching));
         let publication = match (&mut self.term, &mut self.ending) {
-            (Some(term), _) if is_due => term.publish(Some(&self.identity), draining_nodes, &self.worker, &own, clock.now),
+            (Some(term), _) if is_due => {
+                term.publish(Some(&self.identity), draining_nodes, &self.worker, &own, clock.now)
+            }
             (_, Some(term)) if self.election.is_idle() && !term.is_publishing() => {
                 term.publish(None, term.draining_nodes(self.node.as_ref()), &self.worker, &own, clock.now)
             }

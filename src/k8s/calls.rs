@@ -63,8 +63,26 @@ impl Kubernetes {
     }
 
     /// Sets or removes one annotation. It needs no guard: other annotations are left as they are.
+    /// Asks for a drain, with or without a deadline, or withdraws the request. `None` leaves the deadline as it is.
+    pub async fn request_drain(
+        &self,
+        node: &str,
+        is_wanted: bool,
+        deadline: Option<Option<Time>>,
+    ) -> Result<Outcome, Failure> {
+        let mut annotations = json!({names::DRAIN_REQUEST: is_wanted.then_some("true")});
+        if let Some(deadline) = deadline {
+            annotations[names::DEADLINE] = json!(deadline);
+        }
+        self.patch_node(node, json!({"annotations": annotations})).await
+    }
+
     pub async fn annotate_node(&self, node: &str, name: &str, value: Option<&str>) -> Result<Outcome, Failure> {
-        written(self.patch(&core("Node"), "", node, &json!({"metadata": {"annotations": {name: value}}})).await)
+        self.patch_node(node, json!({"annotations": {name: value}})).await
+    }
+
+    pub(super) async fn patch_node(&self, node: &str, metadata: Value) -> Result<Outcome, Failure> {
+        written(self.patch(&core("Node"), "", node, &json!({"metadata": metadata})).await)
     }
 
     /// Tries, as a dry run, a change to the Node that the admission policy does not allow an agent.

@@ -10,8 +10,7 @@ use crate::model::names::fingerprint;
 use crate::model::time::Time;
 
 impl Kubernetes {
-    /// Records an Event as an Event, and returns whether it is new. The Event is named after the Event,
-    /// so a restarted agent cannot repeat it.
+    /// Records an Event, and returns whether it is new. Its name comes from its key, so a restarted agent cannot repeat it.
     pub async fn record(&self, node: &str, event: &Event) -> Result<bool, Failure> {
         let (namespace, name, object) = match &event.pod {
             Some(pod) => (
@@ -26,7 +25,7 @@ impl Kubernetes {
         let body = json!({
             "metadata": {"name": format!("{}.{}", format!("{name:.200}").trim_end_matches(['.', '-']), fingerprint(&event.key()))},
             "involvedObject": object,
-            "type": if event.reason.is_warning() { "Warning" } else { "Normal" },
+            "type": if event.is_warning() { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": format!("{:.1000}", event.message),
             "source": {"component": "lastcall", "host": node},

@@ -13,9 +13,9 @@ use crate::model::notice::message::is_instance_id;
 use crate::model::pre_stop::leading_sleep;
 use crate::model::time::{Time, seconds, signed_seconds};
 use crate::model::{
-    Amount, AnnotationReader, Attachment, Binding, Budget, Condition, Detachment, Endpoints, EvictionRequest, Kind,
-    Node, Object, Owner, Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Service, StableFields, Taint, TargetGroup,
-    VolumeClaim, Workload, WorkloadKind, parse_switch,
+    Amount, AnnotationReader, Attachment, Binding, Budget, ClusterPause, Condition, Detachment, Endpoints,
+    EvictionRequest, Kind, Node, Object, Owner, Pod, PodAnnotations, PodId, SAVED_VERSION, Saved, Service,
+    StableFields, Taint, TargetGroup, VolumeClaim, Workload, WorkloadKind, parse_switch,
 };
 
 /// In bytes. Another node wrote it, and a copy goes into the saved state, which shares 256 KiB with all other annotations.
@@ -38,6 +38,7 @@ pub fn object(kind: Kind, raw: Raw) -> Object {
         Kind::Endpoints => endpoints(raw).into(),
         Kind::Binding(_) => binding(raw).into(),
         Kind::Attachment => Attachment.into(),
+        Kind::Pause => ClusterPause.into(),
     }
 }
 
@@ -64,6 +65,8 @@ pub fn node(raw: Raw) -> Node {
             .then(|| provider.rsplit('/').next().filter(|id| is_instance_id(id)).unwrap_or(&provider).to_owned()),
         region: labels.get("topology.kubernetes.io/region").cloned(),
         pool: POOL_LABELS.iter().find_map(|label| labels.get(*label).cloned()).unwrap_or_default(),
+        zone: labels.get(names::ZONE_LABEL).cloned(),
+        cluster: labels.get("alpha.eksctl.io/cluster-name").cloned(),
         agent: labels.get(names::INSTANCE_LABEL).cloned(),
         not_ready_since: raw
             .status
@@ -78,6 +81,10 @@ pub fn node(raw: Raw) -> Node {
             .into_iter()
             .find(|key| raw.spec.taints.iter().any(|taint| taint.key == *key)),
         drain_requested: reader.read(names::DRAIN_REQUEST, parse_switch).unwrap_or(false),
+        requested_deadline: reader
+            .read(names::DEADLINE, |text| Time::parse(text).ok_or("not a time such as 2027-01-08T12:00:00Z".into())),
+        paused: labels.get(names::PAUSED).is_some_and(|value| parse_switch(value) != Ok(false)),
+        paused_since: annotations.get(names::PAUSED).and_then(|text| Time::parse(text)),
         relayed: relayed
             .map(|(name, value)| {
                 (name.clone(), (value.len() <= LARGEST_RELAYED).then(|| from_json(value).ok()).flatten())

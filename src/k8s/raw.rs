@@ -38,6 +38,7 @@ pub fn resource_of(kind: Kind) -> ApiResource {
         Kind::Endpoints => resource("discovery.k8s.io", "v1", "EndpointSlice"),
         Kind::Binding(BindingApi::Controller) => resource("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"),
         Kind::Binding(BindingApi::AutoMode) => resource("eks.amazonaws.com", "v1", "TargetGroupBinding"),
+        Kind::Pause => core("ConfigMap"),
         Kind::Attachment => resource("storage.k8s.io", "v1", "VolumeAttachment"),
     }
 }

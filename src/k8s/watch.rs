@@ -52,6 +52,7 @@ impl Watches {
     /// The queries must be of one [`Query::shape`].
     pub fn start(&mut self, queries: Vec<Query>) {
         let Some(Query { kind, namespace, .. }) = queries.first().cloned() else { return };
+        let namespace = if kind == Kind::Pause { self.kubernetes.namespace().to_owned() } else { namespace };
         let connection = self.connection_with_room();
         let feed = Feed {
             kubernetes: Kubernetes { client: self.connections[connection].clone(), ..self.kubernetes.clone() },

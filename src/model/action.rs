@@ -8,7 +8,7 @@ use super::notice::{HookName, Notice};
 use super::time::Time;
 use super::{
     Claim, Condition, ConsulCall, ConsulListing, Detachment, Event, GroupSummary, Hook, Membership, Node, NodeGroup,
-    Pod, PodId, Quota, Target, TargetGroup, TargetHealth,
+    PastDrain, Pod, PodId, Quota, Target, TargetGroup, TargetHealth,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +55,7 @@ pub enum Action {
     /// Which of these Consul services' instances are healthy.
     ReadPassing(BTreeSet<String>),
     Report(Event),
+    RecordHistory(PastDrain),
 }
 
 /// The instances that drain on a rebalance recommendation, as the shared ConfigMap has them at that version.
@@ -192,6 +193,9 @@ impl Action {
             Self::ReadPassing(_) => return CallKey::CONSUL_HEALTH,
             Self::Report(event) if event.drain.is_none() => ("announce", event.key()),
             Self::Report(event) => ("tell", event.key()),
+            Self::RecordHistory(past) => {
+                ("record_history", format!("{} {:?} {} {:?}", past.key(), past.result, past.hurt.len(), past.causes))
+            }
         };
         CallKey { operation, object }
     }
@@ -208,8 +212,7 @@ impl Action {
         }
     }
 
-    /// Whether a dry run may carry it out.
-    pub fn only_reads(&self) -> bool {
+    pub fn reads_only_kubernetes(&self) -> bool {
         matches!(
             self,
             Self::FindNode
@@ -220,18 +223,26 @@ impl Action {
                 | Self::ListQuotas(_)
                 | Self::ProbeGate
                 | Self::ReadAdvicePlaces
-                | Self::ReadMetadata(_)
-                | Self::ReadInstanceState
-                | Self::ReadRetention(_)
-                | Self::ReadMembership
-                | Self::ReadHooks(_)
-                | Self::ReadAttached(_)
-                | Self::ReadGroup(_)
-                | Self::ReadDelay(_)
-                | Self::ReadTargets(_)
-                | Self::Consul(ConsulCall::Read { .. })
-                | Self::ReadPassing(_)
         )
+    }
+
+    /// Whether a dry run may carry it out.
+    pub fn only_reads(&self) -> bool {
+        self.reads_only_kubernetes()
+            || matches!(
+                self,
+                Self::ReadMetadata(_)
+                    | Self::ReadInstanceState
+                    | Self::ReadRetention(_)
+                    | Self::ReadMembership
+                    | Self::ReadHooks(_)
+                    | Self::ReadAttached(_)
+                    | Self::ReadGroup(_)
+                    | Self::ReadDelay(_)
+                    | Self::ReadTargets(_)
+                    | Self::Consul(ConsulCall::Read { .. })
+                    | Self::ReadPassing(_)
+            )
     }
 }
 
@@ -249,6 +260,10 @@ impl CallKey {
 
     pub fn is_event_outside_drain(&self) -> bool {
         self.operation == "announce"
+    }
+
+    pub fn is_for_history(&self) -> bool {
+        self.operation == "record_history"
     }
 
     pub fn is_targets_read(&self) -> bool {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::notice::Cause;
 use super::time::Time;
-use super::{PodCounts, PodId};
+use super::{Harm, PodCounts, PodId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -18,11 +18,31 @@ pub struct Event {
     pub drain: Option<Time>,
     pub message: String,
     pub report: Option<Report>,
+    /// Those of its drain.
+    pub causes: BTreeSet<Cause>,
+    pub location: Location,
+}
+
+/// Where a node is, as far as its labels say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Location {
+    pub cluster: Option<String>,
+    pub pool: String,
+    pub zone: String,
 }
 
 impl Event {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, pod: None, topic: String::new(), drain: None, message: message.into(), report: None }
+        Self {
+            reason,
+            pod: None,
+            topic: String::new(),
+            drain: None,
+            message: message.into(),
+            report: None,
+            causes: BTreeSet::new(),
+            location: Location::default(),
+        }
     }
 
     pub fn about(self, pod: &PodId) -> Self {
@@ -31,6 +51,10 @@ impl Event {
 
     pub fn on(self, topic: impl Into<String>) -> Self {
         Self { topic: topic.into(), ..self }
+    }
+
+    pub fn is_warning(&self) -> bool {
+        self.reason >= Reason::BadAnnotation || self.report.as_ref().is_some_and(|report| !report.hurt.is_empty())
     }
 
     pub fn key(&self) -> String {
@@ -49,6 +73,7 @@ pub enum Reason {
     Drained,
     HookCompleted,
     DrainCalledOff,
+    Paused,
     BadAnnotation,
     Blocked,
     CheckFailed,
@@ -59,16 +84,11 @@ pub enum Reason {
     EvacuationFailed,
     FloorGaveWay,
     ForcedDeletion,
+    PauseIgnored,
     PodStuck,
     VolumeStuck,
     WrongNode,
     NoAgent,
-}
-
-impl Reason {
-    pub fn is_warning(self) -> bool {
-        self >= Self::BadAnnotation
-    }
 }
 
 /// The closing report of a drain. Phases overlap, so each is timed from the start.
@@ -82,4 +102,5 @@ pub struct Report {
     pub balancers_seconds: Option<f64>,
     pub pods: PodCounts,
     pub targets: usize,
+    pub hurt: Vec<Harm>,
 }

@@ -7,6 +7,9 @@ pub const USER_AGENT: &str = concat!("lastcall/", env!("CARGO_PKG_VERSION"));
 pub const INSTANCE_LABEL: &str = "lastcall/instance-id";
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const DRAIN_REQUEST: &str = "lastcall/drain";
+pub const DEADLINE: &str = "lastcall/deadline";
+/// A label, and an annotation that says since when.
+pub const PAUSED: &str = "lastcall/paused";
 pub const SAVED_STATE: &str = "lastcall/state";
 pub const RELAYED_PREFIX: &str = "lastcall/notice-";
 /// Both a label and an annotation.
@@ -42,6 +45,8 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// The ConfigMap that the fleet shares.
 pub const SHARED: &str = "lastcall-survey";
+/// The cluster is paused while this ConfigMap exists.
+pub const PAUSE: &str = "lastcall-pause";
 /// Both a ConfigMap and a Lease.
 pub const SHARED_FOR_CONSUL: &str = "lastcall-consul";
 

@@ -26,6 +26,9 @@ pub struct Node {
     pub pool: String,
     /// The instance in the label that its agent sets.
     pub agent: Option<String>,
+    pub zone: Option<String>,
+    /// Where a label names it.
+    pub cluster: Option<String>,
     pub addresses: Vec<String>,
     pub boot: String,
     pub not_ready_since: Option<Time>,
@@ -35,6 +38,10 @@ pub struct Node {
     pub included: bool,
     pub autoscaler_taint: Option<&'static str>,
     pub drain_requested: bool,
+    /// It counts only beside a request.
+    pub requested_deadline: Option<Time>,
+    pub paused: bool,
+    pub paused_since: Option<Time>,
     /// By annotation name; `None` where the value is unreadable.
     pub relayed: BTreeMap<String, Option<Addressed>>,
     pub has_load_balancer_request: bool,
@@ -125,6 +132,7 @@ pub struct Condition {
 impl Condition {
     pub const WATCHING: &str = "Watching";
     pub const BLOCKED: &str = "Blocked";
+    pub const PAUSED: &str = "Paused";
     pub const DRAINED: &str = "Drained";
     pub const RETURNING: &str = "Returning";
 }

@@ -3,6 +3,7 @@
 pub mod message;
 pub mod metadata;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -123,4 +124,8 @@ impl Notice {
             (_, None) => cause.to_owned(),
         }
     }
+}
+
+pub fn names_of(causes: &BTreeSet<Cause>) -> String {
+    causes.iter().map(|cause| cause.name()).collect::<Vec<_>>().join(", ")
 }

@@ -7,8 +7,8 @@ use super::notice::{Cause, Notice};
 use super::readiness::Readiness;
 use super::time::Time;
 use super::{
-    Action, Answer, Call, CallKey, ConsulState, Discovered, Endpoints, Instance, Node, Object, Outcome, Pod, PodChange,
-    PodHistory, Query, Saved, Unrecorded, View, Viewed,
+    Action, Answer, BEFORE_DRAIN, Call, CallKey, ConsulState, Discovered, Endpoints, Instance, Location, Node, Object,
+    Outcome, Pod, PodChange, PodHistory, Query, Saved, StoppedPod, StoppedPods, Unrecorded, View, Viewed,
 };
 
 #[derive(Clone, Debug)]
@@ -52,6 +52,9 @@ pub struct Picture {
     pub resumed: bool,
     /// What we have done to each pod, by UID.
     pub history: BTreeMap<String, PodHistory>,
+    pub stopped_pods: StoppedPods,
+    /// It outlasts the Node.
+    pub location: Location,
     pub cordoned_since: Option<Time>,
     /// When a pod on this node was last seen evicted by someone else, and when the eviction happened.
     pub foreign_eviction: Option<(Time, Time)>,
@@ -105,6 +108,10 @@ impl Picture {
             Observation::Listed(query, mut objects) => {
                 objects.iter_mut().for_each(|(uid, object)| self.correct(&query, uid, object, saved, now));
                 objects.values().for_each(|object| self.notice_object(&query, object, now));
+                let known = self.views.get(&query).and_then(|view| view.objects.as_ref());
+                for uid in Vec::from_iter(known.into_iter().flat_map(BTreeMap::keys).cloned()) {
+                    self.notice_stop(&query, &uid, objects.get(&uid), saved, now);
+                }
                 if let Some(view) = self.views.get_mut(&query) {
                     *view = View { objects: Some(objects), error: None };
                 }
@@ -113,6 +120,7 @@ impl Picture {
             Observation::Changed(query, uid, mut object) => {
                 object.iter_mut().for_each(|object| self.correct(&query, &uid, object, saved, now));
                 object.iter().for_each(|object| self.notice_object(&query, object, now));
+                self.notice_stop(&query, &uid, object.as_ref(), saved, now);
                 if let Some(objects) = self.views.get_mut(&query).and_then(|view| view.objects.as_mut()) {
                     match object {
                         Some(object) => _ = objects.insert(uid, object),
@@ -190,7 +198,7 @@ impl Picture {
         self.consul.leave_out_ingresses(&pods, objects(Query::node(name)).find_map(Node::from_object));
     }
 
-    /// Mends what a watch shows, where the last that it showed says better.
+    /// Corrects what a watch shows, where the last that it showed says better.
     fn correct(&mut self, query: &Query, uid: &str, object: &mut Object, saved: &Saved, now: Time) {
         let before = self.views.get(query).and_then(|view| view.objects.as_ref()?.get(uid));
         if let Some(pod) = Pod::from_object(object)
@@ -205,6 +213,20 @@ impl Picture {
         }
     }
 
+    /// Keeps a ready pod of this node as a drainer stops it. One that its own controller deletes is no part of the drain.
+    fn notice_stop(&mut self, query: &Query, uid: &str, after: Option<&Object>, saved: &Saved, now: Time) {
+        let known = self.views.get(query).filter(|_| query.namespace.is_empty());
+        let Some(Object::Pod(pod)) = known.and_then(|view| view.objects.as_ref()?.get(uid)) else { return };
+        let after = after.and_then(Pod::from_object);
+        let was_serving = pod.is_running() && pod.ready_since.is_some() && !pod.stays() && !pod.runs_to_completion;
+        let is_drained =
+            self.history.contains_key(uid) || pod.evicted.or(after.and_then(|after| after.evicted)).is_some();
+        if was_serving && is_drained && after.is_none_or(|after| !after.is_running()) {
+            self.stopped_pods.retain(|_, earlier| saved.drain.is_some() || now < earlier.at + BEFORE_DRAIN);
+            self.stopped_pods.insert(uid.to_owned(), StoppedPod { pod: pod.clone(), at: now, is_counted: false });
+        }
+    }
+
     /// Keeps what could come and go between two plans.
     fn notice_object(&mut self, query: &Query, object: &Object, now: Time) {
         match object {
@@ -215,6 +237,11 @@ impl Picture {
                     self.unrecorded.push(Unrecorded::Stored(Box::new(stored.clone())));
                 }
                 self.resumed = true;
+                self.location = Location {
+                    cluster: node.cluster.clone(),
+                    pool: node.pool.clone(),
+                    zone: node.zone.clone().unwrap_or_default(),
+                };
                 let hints = node.relayed.values().flatten().map(|to| to.notice.key());
                 self.hints_seen =
                     hints.map(|key| (key.clone(), self.hints_seen.get(&key).copied().unwrap_or(now))).collect();
@@ -250,6 +277,7 @@ impl Picture {
         // A pause chosen while idle is too long for a drain.
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
         self.history.clear();
+        self.stopped_pods.retain(|_, stopped| !stopped.is_counted);
         self.readiness = Readiness::default();
         (self.discovery, self.draining_nodes) = (None, 0);
         self.consul = ConsulState::default();

@@ -183,6 +183,16 @@ impl Pod {
         Some((kind, name.into()))
     }
 
+    /// With its kind, as people know it. A pod with no controller stands for itself.
+    pub fn workload_name(&self) -> String {
+        match (self.rollout(), self.workload(), &self.controller) {
+            (Some(rollout), ..) => format!("Rollout {rollout}"),
+            (_, Some((kind, name)), _) => format!("{kind:?} {name}"),
+            (_, _, Some(owner)) => owner.to_string(),
+            _ => format!("Pod {}", self.id.name),
+        }
+    }
+
     pub fn rollout(&self) -> Option<&str> {
         match &self.detachment {
             Some(detachment) => detachment.from_rollout.then_some(&detachment.deployment),

@@ -57,6 +57,8 @@ pub enum Kind {
     Endpoints,
     Binding(BindingApi),
     Attachment,
+    /// In the agents' own namespace.
+    Pause,
 }
 
 /// Who serves a TargetGroupBinding.
@@ -118,4 +120,8 @@ macro_rules! objects {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment;
 
-objects!(Node, Pod, Workload, Budget, Service, Endpoints, Binding, Attachment);
+/// The ConfigMap that pauses the cluster, of which only the existence matters.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterPause;
+
+objects!(Node, Pod, Workload, Budget, Service, Endpoints, Binding, Attachment, ClusterPause);

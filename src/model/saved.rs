@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::notice::{Cause, Notice};
+use super::notice::{Cause, Notice, names_of};
 use super::time::{Time, seconds};
-use super::{Clearance, NodeRequests, Pod, Policy, Target, TargetGroup};
+use super::{Clearance, Harm, NodeRequests, Pod, Policy, StoredWait, Target, TargetGroup};
 
 pub const SAVED_VERSION: u32 = 1;
 
@@ -151,11 +151,31 @@ pub struct Drain {
     #[serde(skip_serializing_if = "is_default")]
     pub cleared: BTreeMap<String, Clearance>,
     pub tally: PodCounts,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hurt: Vec<Harm>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits: Vec<StoredWait>,
+    /// When `waits` last changed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_stored: Option<Time>,
+    /// Since when a pause has held it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: Option<Time>,
+    /// When the last pause ended. Timeouts count from then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resumed: Option<Time>,
+    /// The deadline that was too near for it to pause.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignores_pause_for: Option<Time>,
 }
 
 impl Drain {
+    pub fn seconds_until(&self, moment: Time) -> f64 {
+        moment.since(self.started).as_millis() as f64 / 1000.0
+    }
+
     pub fn cause_names(&self) -> String {
-        self.causes.iter().map(|cause| cause.name()).collect::<Vec<_>>().join(", ")
+        names_of(&self.causes)
     }
 }
 

@@ -14,12 +14,15 @@ pub fn of_node(planner: &Planner<'_>, node: &Node, waits: &[Wait]) -> Condition 
             let (reason, state) = if !waits.is_empty() {
                 let under_way = if response.evict { "Draining" } else { "Assisting" };
                 let is_blocked = waits.iter().any(|wait| wait.kind.is_blocker());
-                (if is_blocked { Condition::BLOCKED } else { under_way }, summary(waits))
+                match response.pause.filter(|_| drain.paused.is_some()) {
+                    Some(pause) => (Condition::PAUSED, pause.wait().why),
+                    None => (if is_blocked { Condition::BLOCKED } else { under_way }, summary(waits)),
+                }
             } else if response.leave_load_balancers {
                 let hook = hook::trouble(planner).map(|error| format!("; cannot complete the hook: {error}"));
                 (Condition::DRAINED, format!("nothing needs this node{}", hook.unwrap_or_default()))
             } else {
-                ("Assisting", "the pods have gone, but the node is still in its balancers".to_owned())
+                ("Assisting", "the pods have gone, but the node is still in its load balancers".to_owned())
             };
             (reason, format!("{}: {state}", drain.cause_names()))
         }

@@ -1,12 +1,12 @@
 //! The stages of a drain, which run side by side, and their undoing.
 
-use super::finish::{self, Drained};
+use super::finish::{self, Drained, Standing};
 use super::node::{self, NodeFacts};
 use super::planner::Planner;
 use super::pods::{self, PodForecast};
 use super::routes::{self, Traffic};
 use super::wait::{Wait, Waits};
-use super::{hook, load_balancers, notices, requests, volumes};
+use super::{hook, load_balancers, notices, pause, requests, stored_waits, volumes};
 use crate::model::Drain;
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     pods::record_tolerating(node, drain);
     volumes::record(node, drain);
     requests::record(planner, node, drain);
+    let is_harm_counted = pods::record_harm(planner, drain);
 
     // Derive
     let situation = pods::Situation { saved: &planner.saved, drain, response: planner.response, deadline };
@@ -33,6 +34,11 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
 
     // Decide
     hook::keep_alive(planner, &hooks, drain);
+    if planner.response.pause.is_some() || drain.paused.is_some() {
+        let end = hooks.end(planner, drain);
+        pause::apply(planner, &facts, drain, end);
+    }
+    let cordon = cordon.map_err(|waits| planner.response.pause.map_or(waits, |pause| pause.wait().into()));
     // `kubectl drain` leaves the node in its load balancers, which would go on sending to a pod that has gone.
     planner.response.leave_load_balancers |=
         facts.has_request_for_pod_behind_node() || drain.requests.is_some() && planner.saved.labelled;
@@ -52,8 +58,16 @@ pub fn advance<'a>(planner: &mut Planner<'a>, node: &NodeFacts<'a>, drain: &mut 
     requests::send_heartbeat(planner, node, drain, &waits, cannot_leave_load_balancers);
     requests::clear_ended(planner, node);
 
-    let finished =
-        drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, drained, &waits, hooks.gives_up)).flatten();
+    stored_waits::record(planner.inputs, drain, &facts, &waits);
+
+    let standing = Standing {
+        drained: drained.filter(|_| is_harm_counted),
+        waits: &waits,
+        facts: &facts,
+        are_pods_known: node.pods.is_listed(),
+        gives_up: hooks.gives_up,
+    };
+    let finished = drain.withdrawn.is_none().then(|| finish::conclude(planner, drain, standing)).flatten();
     Status {
         may_terminate: finished.is_some_and(|finished| hook::complete(planner, &hooks, drain, finished, is_empty)),
         forecasts: pods::forecast(planner, &facts),

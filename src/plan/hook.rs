@@ -15,6 +15,9 @@ use crate::model::{Action, Drain, Event, Heard, Hook, Policy, Reason};
 
 /// Auto Scaling's least, assumed for a hook whose settings cannot be read.
 const SHORTEST_HEARTBEAT: Duration = seconds(30);
+/// How long a pause waits to learn of a deadline. Nodes that drain together spread their first reads over 15 s.
+const READ_WAIT: Duration = seconds(3);
+const UNREAD_WAIT: Duration = seconds(20);
 const SLOW_POLL: Duration = seconds(10);
 const QUICK_POLL: Duration = millis(500);
 /// What each node that is draining adds to the time between one node's polls.
@@ -31,6 +34,21 @@ pub struct Hooks {
     pub deadline: Option<Deadline>,
     /// In place of a deadline, where the Auto Scaling group has asked to keep an instance whose drain fails.
     pub gives_up: Option<Time>,
+}
+
+impl Hooks {
+    /// When the drain has to be over, as far as AWS goes. That is now for an instance that nothing is known to hold.
+    pub fn end(&self, planner: &Planner<'_>, drain: &Drain) -> Option<Time> {
+        let is_terminating =
+            notices::in_force(planner).any(|heard| heard.notice.cause.runs_hooks() && !heard.unconfirmed);
+        let wait = if self.unread { UNREAD_WAIT } else { READ_WAIT };
+        let unheld = drain
+            .hook_heard
+            .filter(|_| is_terminating && !self.upcoming && self.deadline.is_none() && self.gives_up.is_none());
+        let unheld =
+            unheld.map(|heard| heard.max(planner.inputs.picture.since) + wait).filter(|at| planner.inputs.reached(*at));
+        [drain.deadline, self.gives_up, unheld].into_iter().flatten().min()
+    }
 }
 
 /// Records when the hooks were heard of and when they began, and returns where they stand.
@@ -75,7 +93,17 @@ pub fn record(planner: &mut Planner<'_>, drain: &mut Drain) -> Hooks {
             None,
         ),
         (Some(from), Some(group), _) if !ours.is_empty() => {
-            deadlines::of_hooks(&mut planner.reader, drain, group, &ours, from)
+            // A deadline that someone has asked for takes the place of the setting.
+            let is_steered = notices::in_force(planner)
+                .any(|heard| heard.notice.cause == Cause::Requested && heard.deadline().is_some());
+            deadlines::of_hooks(
+                &mut planner.reader,
+                drain,
+                group,
+                &ours,
+                from,
+                policy.drain_timeout.filter(|_| !is_steered),
+            )
         }
         _ => (None, None),
     };

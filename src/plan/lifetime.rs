@@ -2,9 +2,9 @@
 
 use super::fact::Unknown;
 use super::node::NodeFacts;
-use super::notices;
 use super::planner::Planner;
-use crate::model::{Detachment, Drain, Event, Reason};
+use super::{history, notices};
+use crate::model::{Detachment, Drain, DrainResult, Event, Reason};
 
 /// Takes the drain out of the saved state to be worked on, if there is to be one.
 pub fn begin_or_end(planner: &mut Planner<'_>, node: &NodeFacts<'_>) -> Option<Drain> {
@@ -29,6 +29,10 @@ fn wind_down(planner: &mut Planner<'_>, node: &NodeFacts<'_>, mut drain: Drain) 
     let now = planner.inputs.now;
     let message = "the reason for the drain is gone, so its changes are undone";
     planner.report(Some(&drain), Event::new(Reason::DrainCalledOff, message));
+    if drain.finished.is_none() && drain.withdrawn.is_none() {
+        let hurt = drain.hurt.iter().map(|harm| harm.clone().until(now)).collect();
+        history::record(planner, &drain, DrainResult::CalledOff, now, hurt);
+    }
     let detached: Vec<&Detachment> = node
         .pods
         .iter()

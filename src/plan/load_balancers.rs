@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::fact::Unknown;
 use super::node::{Lookup, NodeFacts};
 use super::planner::{Planner, Reader};
+use super::response::Pause;
 use super::wait::{Progress, Wait, WaitKind, Waits};
 use super::{notices, targets};
 use crate::model::notice::Source;
@@ -42,7 +43,10 @@ pub fn leave(
             if prepare_deregistration(planner, node, drain, target) {
                 due.insert((target.group.clone(), target.target.clone()));
             }
-            Err(targets::leaving(planner.inputs, &target.group, &*target))
+            Err(planner
+                .response
+                .pause
+                .map_or_else(|| targets::leaving(planner.inputs, &target.group, &*target), Pause::wait))
         }
         _ => await_drained(&mut planner.reader, target, drain, poll),
     });
@@ -64,7 +68,7 @@ fn prepare_deregistration(
     drain: &Drain,
     target: &mut Deregistration,
 ) -> bool {
-    let (inputs, Some(leaving)) = (planner.inputs, drain.leaving) else { return false };
+    let (inputs, Some(leaving), None) = (planner.inputs, drain.leaving, planner.response.pause) else { return false };
     // The label keeps controllers from registering it again, and the saved copy lets a restarted agent undo it.
     let is_recorded = match node.lookup {
         Lookup::Ours(node) => node.excluded && node.has_recorded(target),
@@ -85,12 +89,14 @@ fn prepare_deregistration(
 }
 
 fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain, poll: Duration) -> Result<(), Wait> {
-    let (inputs, waiting) = (reader.inputs, |why: String| Err(Wait::new(WaitKind::LoadBalancer, why)));
+    let (inputs, waiting) = (reader.inputs, |why: String| Wait::new(WaitKind::LoadBalancer, why));
     if target.stage == TargetState::Gone {
         let until = target.since + target.nlb_hold(inputs.policy).unwrap_or_default();
         return match inputs.reached(until) {
             true => Ok(()),
-            false => waiting(format!("{target} is behind a network load balancer, held until {until}")),
+            false => {
+                Err(waiting(format!("{target} is behind a network load balancer, held until {until}")).until(until))
+            }
         };
     }
     let read = Action::ReadTargets(target.group.clone());
@@ -110,8 +116,8 @@ fn await_drained(reader: &mut Reader<'_>, target: &Deregistration, drain: &Drain
     }
     match (inputs.error(&read.key()), ends) {
         (error @ Some(_), _) => Err(Unknown::new(&target.group, error).into()),
-        (None, Some(ends)) if is_timed => waiting(format!("{target} drains until {ends}")),
-        (None, _) => waiting(format!("{target} is draining")),
+        (None, Some(ends)) if is_timed => Err(waiting(format!("{target} drains until {ends}")).until(ends)),
+        (None, _) => Err(Wait { until: ends, ..waiting(format!("{target} is draining")) }),
     }
 }
 

@@ -91,5 +91,14 @@ fn claim(wanted: bool, present: bool, ours: bool) -> (Option<bool>, bool) {
 fn outdated_annotations(planner: &Planner<'_>, node: &Node) -> BTreeMap<String, Option<String>> {
     let instance = &planner.inputs.picture.instance.id;
     let inherited = (node.drain_requested && node.has_inherited_request(instance)).then_some(names::DRAIN_REQUEST);
-    planner.spent_relays.iter().map(String::as_str).chain(inherited).map(|name| (name.to_owned(), None)).collect()
+    // It would force the pods of the next drain that someone asks for.
+    let is_stale = node.requested_deadline.is_some() && (!node.drain_requested || inherited.is_some());
+    planner
+        .spent_relays
+        .iter()
+        .map(String::as_str)
+        .chain(inherited)
+        .chain(is_stale.then_some(names::DEADLINE))
+        .map(|name| (name.to_owned(), None))
+        .collect()
 }

@@ -20,7 +20,7 @@ pub fn record(planner: &mut Planner<'_>, node: Option<&Node>) {
     kept.retain(|key, heard| offered.contains_key(key) || !sources::can_withdraw(inputs, node, &heard.notice));
     for (key, notice) in &offered {
         if let Some(heard) = kept.get_mut(key) {
-            update(&mut heard.notice, notice);
+            update(heard, notice, inputs.now);
             heard.unconfirmed = false;
         } else if !expiry::is_void(planner, notice, &offered) && expiry::confirm(&mut planner.reader, notice) {
             kept.insert(
@@ -46,12 +46,15 @@ pub fn record(planner: &mut Planner<'_>, node: Option<&Node>) {
     planner.saved.notices = kept;
 }
 
-/// A source that repeats a notice can reschedule maintenance, but can only bring other deadlines forward.
-fn update(known: &mut Notice, repeated: &Notice) {
-    if known.cause == Cause::Maintenance {
-        (known.deadline, known.maintenance) = (repeated.deadline, repeated.maintenance.clone());
-    } else {
-        known.deadline = known.deadline.min(repeated.deadline);
+/// A source that repeats a notice can move a request's deadline or maintenance, but can only bring others forward.
+fn update(heard: &mut Heard, repeated: &Notice, now: Time) {
+    let known = &mut heard.notice;
+    match known.cause {
+        Cause::Maintenance => (known.deadline, known.maintenance) = (repeated.deadline, repeated.maintenance.clone()),
+        Cause::Requested if known.deadline != repeated.deadline => {
+            (known.deadline, heard.heard) = (repeated.deadline, now)
+        }
+        _ => known.deadline = known.deadline.min(repeated.deadline),
     }
 }
 

@@ -82,6 +82,8 @@ pub struct Planner<'a> {
     pub discovery: Option<DiscoveryRequest>,
     /// The annotations whose relayed notices are unreadable, another instance's, untrue or over.
     pub spent_relays: Vec<String>,
+    /// The UIDs of the stopped pods whose workloads this plan has counted.
+    pub counted_pods: Vec<String>,
 }
 
 /// Asks the fleet to find the load balancers that hold this instance.
@@ -96,7 +98,15 @@ pub struct DiscoveryRequest {
 impl<'a> Planner<'a> {
     pub fn new(inputs: Inputs<'a>, saved: Saved) -> Self {
         let reader = Reader { inputs, queries: BTreeSet::new(), actions: Vec::new(), keys: BTreeSet::new() };
-        Self { inputs, reader, saved, response: Response::default(), discovery: None, spent_relays: Vec::new() }
+        Self {
+            inputs,
+            reader,
+            saved,
+            response: Response::default(),
+            discovery: None,
+            spent_relays: Vec::new(),
+            counted_pods: Vec::new(),
+        }
     }
 
     /// Asks for a call, unless it is in flight or backing off. Returns why it last failed, if it did.
@@ -120,7 +130,9 @@ impl<'a> Planner<'a> {
 
     /// Reports an Event once. Returns whether it has been reported.
     pub fn report(&mut self, drain: Option<&Drain>, event: Event) -> bool {
-        let action = Action::Report(Event { drain: drain.map(|drain| drain.started), ..event });
+        let (causes, location) =
+            (drain.map(|drain| drain.causes.clone()).unwrap_or_default(), self.inputs.picture.location.clone());
+        let action = Action::Report(Event { drain: drain.map(|drain| drain.started), causes, location, ..event });
         let (is_reported, picture) = (self.inputs.answer(&action).is_some(), self.inputs.picture);
         // Until the Node is read, an Event has nowhere to go, and a resumed drain would be reported as a new one.
         let may_report = picture.resumed

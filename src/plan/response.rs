@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::fact::Unknown;
+use super::wait::{Wait, WaitKind};
 use crate::model::time::Time;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Response {
     pub cordon: bool,
     pub evacuate: bool,
@@ -17,6 +19,8 @@ pub struct Response {
     pub urgent: bool,
     /// A rebalance recommendation is among the causes.
     pub on_advice: bool,
+    /// Nothing new begins.
+    pub pause: Option<Pause>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,5 +33,23 @@ pub struct Deadline {
 impl Deadline {
     pub fn half_of_notice(self) -> Duration {
         self.at.since(self.from) / 2
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pause {
+    Cluster,
+    Node,
+    /// The agent has only just started, and does not know yet.
+    NotRead,
+}
+
+impl Pause {
+    pub fn wait(self) -> Wait {
+        match self {
+            Self::Cluster => Wait::new(WaitKind::Paused, "lastcall is paused in the whole cluster"),
+            Self::Node => Wait::new(WaitKind::Paused, "lastcall is paused on this node"),
+            Self::NotRead => Unknown::pending("whether the cluster is paused").into(),
+        }
     }
 }

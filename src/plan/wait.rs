@@ -4,6 +4,9 @@ use std::fmt;
 
 use super::fact::Unknown;
 use crate::model::PodId;
+use crate::model::time::Time;
+
+pub use crate::model::WaitKind;
 
 /// A stage's proof that it is done, or else what it waits for.
 pub type Progress<Done> = Result<Done, Waits>;
@@ -13,46 +16,17 @@ pub struct Wait {
     pub kind: WaitKind,
     pub pod: Option<PodId>,
     pub why: String,
-}
-
-/// In the order in which waits are worth naming. Those up to `Annotation` may never end by themselves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum WaitKind {
-    Fault,
-    Budget,
-    NoReplacement,
-    MinAvailable,
-    Annotation,
-    Volume,
-    Replacement,
-    LoadBalancer,
-    Consul,
-    Endpoints,
-    /// Another part of the drain goes first.
-    Turn,
-    Stopping,
-    /// An answer that is on its way.
-    Reading,
-}
-
-impl WaitKind {
-    pub fn is_blocker(self) -> bool {
-        self <= Self::Annotation
-    }
-
-    /// Its value in the metric `lastcall_drain_waits`.
-    pub fn label(self) -> String {
-        match self {
-            Self::MinAvailable => "Floor".to_owned(),
-            Self::LoadBalancer => "Balancer".to_owned(),
-            other => format!("{other:?}"),
-        }
-    }
+    /// When it ends by itself, where that is known.
+    pub until: Option<Time>,
 }
 
 impl Wait {
     pub(super) fn new(kind: WaitKind, why: impl Into<String>) -> Self {
-        Self { kind, pod: None, why: why.into() }
+        Self { kind, pod: None, why: why.into(), until: None }
+    }
+
+    pub(super) fn until(self, until: Time) -> Self {
+        Self { until: Some(until), ..self }
     }
 
     /// The wait for a call, which is a fault if its last attempt failed. `failing` follows the word "cannot".

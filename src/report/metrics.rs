@@ -6,8 +6,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::{Action, Event, Outcome, StopMethod, TargetGroup};
-use crate::plan::Plan;
+use crate::model::{Action, Event, Outcome, Reason, StopMethod, TargetGroup};
+use crate::plan::{Pause, Plan};
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -33,6 +33,9 @@ pub fn encode(registry: &Registry) -> String {
 pub struct Metrics {
     registry: Registry,
     events: By<Counter>,
+    drains: By<Counter>,
+    hurt: By<Gauge>,
+    paused: By<Gauge>,
     pods: By<Counter>,
     failures: By<Counter>,
     messages: By<Counter>,
@@ -59,6 +62,9 @@ impl Default for Metrics {
                 "What the agent has reported, by the reason of its Kubernetes Event",
                 By::default(),
             ),
+            drains: add(to, "drains", "Drains that have begun, by their weightiest cause", By::default()),
+            hurt: add(to, "drain_apps_hurt", "Apps that the drain has left short of a replica, or down", By::default()),
+            paused: add(to, "paused", "Whether the cluster or the node is paused", By::default()),
             pods: add(to, "pods_stopped", "Pods told to stop, by method", By::default()),
             failures: add(to, "call_failures", "Failed calls to IMDS, AWS, Kubernetes or the webhook", By::default()),
             messages: add(to, "queue_messages", "Queue messages and their notices, by outcome", By::default()),
@@ -93,7 +99,7 @@ impl Default for Metrics {
                 "Whether the agent has found its Node and its watches are current",
                 Gauge::default(),
             ),
-            checks_failed: add(to, "checks_failed", "Start-up checks that failed", Gauge::default()),
+            checks_failed: add(to, "checks_failed", "Start-up checks that still fail", Gauge::default()),
             registry,
         }
     }
@@ -121,6 +127,9 @@ impl Metrics {
 
     pub(super) fn event(&self, event: &Event) {
         self.events.get_or_create(&by("reason", format!("{:?}", event.reason))).inc();
+        if let (Reason::DrainStarted, Some(cause)) = (event.reason, event.causes.first()) {
+            self.drains.get_or_create(&by("cause", cause.name())).inc();
+        }
         let Some(report) = &event.report else { return };
         let phases = [
             ("cordon", report.cordon_seconds),
@@ -138,6 +147,14 @@ impl Metrics {
         self.drain_started.set(drain.map_or(0, |drain| drain.started.unix_seconds()));
         self.deadline.set(drain.and_then(|drain| drain.deadline).map_or(0, |deadline| deadline.unix_seconds()));
         self.ready.set(plan.ready.into());
+        let hurt = plan.saved.drain.as_ref().map_or(&[][..], |drain| &drain.hurt);
+        for (harm, was_down) in [("short", false), ("down", true)] {
+            let count = hurt.iter().filter(|harm| harm.was_down() == was_down).count();
+            self.hurt.get_or_create(&by("harm", harm)).set(count as i64);
+        }
+        for (scope, pause) in [("cluster", Pause::Cluster), ("node", Pause::Node)] {
+            self.paused.get_or_create(&by("scope", scope)).set((plan.pause == Some(pause)).into());
+        }
         self.waits.clear();
         for wait in &plan.waits {
             self.waits.get_or_create(&by("kind", wait.kind.label())).inc();

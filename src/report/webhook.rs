@@ -9,8 +9,9 @@ use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use serde_json::{Value, json};
 
+use crate::model::notice::{Cause, names_of};
 use crate::model::time::{Time, seconds};
-use crate::model::{Event, Reason, Report};
+use crate::model::{Event, Harm, Location, Reason, Report};
 
 const TIMEOUT: Duration = seconds(5);
 
@@ -30,8 +31,8 @@ impl Webhook {
         Ok(Self { http: client.redirect(reqwest::redirect::Policy::none()).build()?, url, template })
     }
 
-    pub async fn post(&self, instance: &str, node: Option<&str>, event: &Event) -> Result<()> {
-        let fields = fields(instance, node, event);
+    pub async fn post(&self, cluster: &str, instance: &str, node: Option<&str>, event: &Event) -> Result<()> {
+        let fields = fields(cluster, instance, node, event);
         let body =
             self.template.as_ref().map_or_else(|| Ok(fields.to_string()), |template| render(template, &fields))?;
         let request = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
@@ -42,18 +43,27 @@ impl Webhook {
     }
 }
 
-fn fields(instance: &str, node: Option<&str>, event: &Event) -> Value {
+fn fields(cluster: &str, instance: &str, node: Option<&str>, event: &Event) -> Value {
     let pod = event.pod.as_ref().map(ToString::to_string);
     let about = pod.as_ref().map(|pod| format!("pod {pod}: ")).unwrap_or_default();
-    let text = format!("{} ({instance}): {about}{}", node.unwrap_or("no Node"), event.message);
+    let (Location { pool, zone, .. }, cause) = (&event.location, names_of(&event.causes));
+    let known = [("cluster", cluster), ("pool", pool), ("zone", zone), ("cause", &cause)]
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty());
+    let context: String = known.map(|(name, value)| format!(", {name} {value}")).collect();
+    let text = format!("{} ({instance}{context}): {about}{}", node.unwrap_or("no Node"), event.message);
     json!({
         // Slack would otherwise read `<!channel>` in a name as a mention.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "mrkdwn": false,
         "reason": event.reason,
-        "level": if event.reason.is_warning() { "warning" } else { "info" },
+        "level": if event.is_warning() { "warning" } else { "info" },
         "node": node.unwrap_or_default(),
         "instance": instance,
+        "cluster": cluster,
+        "pool": pool,
+        "zone": zone,
+        "cause": cause,
         "pod": pod.unwrap_or_default(),
         "message": event.message,
         "time": Time::now().to_string(),
@@ -77,7 +87,7 @@ fn render(template: &str, fields: &Value) -> Result<String> {
 /// Tries a template on an Event with a report, and on one without.
 pub fn try_template(template: &str) -> Result<()> {
     let report = Some(Report {
-        causes: [crate::model::notice::Cause::Spot].into(),
+        causes: [Cause::Spot].into(),
         complete: true,
         seconds: 1.0,
         cordon_seconds: Some(1.0),
@@ -85,11 +95,12 @@ pub fn try_template(template: &str) -> Result<()> {
         balancers_seconds: Some(1.0),
         pods: Default::default(),
         targets: 1,
+        hurt: vec![Harm::default()],
     });
     for event in
         [Event::new(Reason::DrainStarted, "started"), Event { report, ..Event::new(Reason::Drained, "drained") }]
     {
-        render(template, &fields("i-0", Some("node"), &event))?;
+        render(template, &fields("cluster", "i-0", Some("node"), &event))?;
     }
     Ok(())
 }
@@ -102,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_message_stays_text_in_a_template() {
-        let fields = fields("i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
+        let fields = fields("cluster", "i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
         let body =
             render(r#"{"inside": "{{ node }}: {{ message }}", "whole": {{ message | tojson }}}"#, &fields).unwrap();
         assert_eq!(
@@ -113,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_message_cannot_mention_a_slack_channel() {
-        let fields = fields("i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
+        let fields = fields("cluster", "i-0", Some("a"), &Event::new(Reason::Blocked, HOSTILE));
         assert!(fields["text"].as_str().unwrap().contains("&lt;!channel&gt;"));
     }
 

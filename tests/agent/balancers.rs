@@ -35,7 +35,8 @@ async fn the_label_is_on_before_the_first_deregistration() {
     world.scale_in(&node);
     let deregistered = agent.says("deregistered").await;
     assert!(
-        agent.says("set the balancer exclusion label").await["timestamp"].as_str() < deregistered["timestamp"].as_str()
+        agent.says("set the load balancer exclusion label").await["timestamp"].as_str()
+            < deregistered["timestamp"].as_str()
     );
 }
 

@@ -62,7 +62,7 @@ async fn a_hook_that_is_missing_or_anothers_or_too_short_is_found() {
         &node,
         &["--drain-timeout=2m"],
         1,
-        &["Hook failed: lastcall allows a drain 2m, but a balancer needs 5m"],
+        &["Hook failed: lastcall allows a drain 2m, but a load balancer needs 5m"],
     )
     .await;
     world.aws.account().add_group(GROUP, vec![Hook::new("Terminate-LC-Hook", 1800)]);
@@ -82,7 +82,7 @@ async fn mistaken_names_and_unreachable_services_are_found() {
         &node,
         &flags,
         1,
-        &[&format!("belongs to instance {}", other.id), "there is no balancer typo", "Queue failed"],
+        &[&format!("belongs to instance {}", other.id), "there is no load balancer typo", "Queue failed"],
     )
     .await;
 

@@ -119,8 +119,8 @@ async fn a_blocked_drain_times_out_names_its_blocker_and_starts_no_more_nodes() 
     let run = world.lastcall(&["drain", &node.node, &next.node, "--timeout=8s"]).await;
     assert!(run.code == 1 && run.stdout.contains("timed-out") && run.stdout.contains("not-started"), "{run:?}");
     assert!(
-        run.stdout.contains("budget guarded-0")
-            && run.stderr.contains("budget guarded-0")
+        run.stdout.contains("PodDisruptionBudget guarded-0")
+            && run.stderr.contains("PodDisruptionBudget guarded-0")
             && !world.is_cordoned(&next).await,
         "{run:?}"
     );
@@ -132,7 +132,9 @@ async fn a_blocked_drain_times_out_names_its_blocker_and_starts_no_more_nodes() 
     );
     let table = world.lastcall(&["status", "-l", &world.selector()]).await.stdout;
     assert!(
-        table.contains("budget guarded-0") && table.contains(&agentless.node) && !table.contains(&next.node),
+        table.contains("PodDisruptionBudget guarded-0")
+            && table.contains(&agentless.node)
+            && !table.contains(&next.node),
         "{table}"
     );
 }

@@ -42,7 +42,9 @@ fn a_quarter_of_five_thousand_nodes_leave_within_one_spot_notice() {
     world.run(120_000);
     let (slowest, api) = (world.slowest_out(0..1250), &world.api);
     let (calls, largest, traffic) = (world.account.calls, api.largest_publication, api.traffic / MIB);
-    println!("all deregistered in {slowest} ms; {calls} calls; largest publication {largest} bytes; {traffic} MiB of publications");
+    println!(
+        "all deregistered in {slowest} ms; {calls} calls; largest publication {largest} bytes; {traffic} MiB of publications"
+    );
     assert!(slowest <= 30_000 && world.account.throttled <= 10, "{} throttled", world.account.throttled);
     assert_eq!(world.drained(), 1250);
     assert!(largest < MIB / 4 && traffic < 2500);
@@ -55,7 +57,11 @@ fn the_largest_cluster_leaves_within_one_spot_notice() {
     let mut world = fleet(1, 5000, 5000, 200, 20_000);
     (0..5000).for_each(|node| world.spot(node, 500));
     world.run(119_000);
-    println!("all deregistered in {} ms; largest publication {} bytes", world.slowest_out(0..5000), world.api.largest_publication);
+    println!(
+        "all deregistered in {} ms; largest publication {} bytes",
+        world.slowest_out(0..5000),
+        world.api.largest_publication
+    );
     assert!(world.slowest_out(0..5000) <= 100_000 && world.api.largest_publication < MIB);
 }
 
@@ -91,6 +97,18 @@ fn a_stream_of_newcomers_does_not_starve_the_first() {
     assert!(world.account.completed.contains_key(&0));
     world.run(120_000);
     assert_eq!(world.account.completed.len(), 60);
+}
+
+#[test]
+fn a_leader_that_has_finished_hands_over_the_searches_that_have_not() {
+    for seed in 0..5 {
+        let mut world = fleet(seed, 20, 20, 200, 1000);
+        world.scale_in(0, 0);
+        world.run(15_000);
+        (1..20).for_each(|node| world.scale_in(node, 500));
+        world.run(45_000);
+        assert_eq!(world.account.completed.len(), 20, "seed {seed}: {} calls", world.account.calls);
+    }
 }
 
 #[test]

@@ -60,3 +60,22 @@ async fn has_no_requests(world: &World) {
 fn pod_of(world: &World, app: &str) -> String {
     world.pods(app).into_iter().find(|pod| pod.is_running()).unwrap().name
 }
+
+#[tokio::test]
+async fn the_gate_holds_through_a_pause_that_outlasts_its_patience_with_a_silent_agent() {
+    let cluster = Cluster::start().await;
+    let (world, node, _agent) = cluster.node_with([App::deployment("web", 1)], &[]).await;
+    world.machine("spare").await;
+    assert_eq!(world.lastcall(&["pause", &node.node]).await.code, 0);
+    cordon(&world, &node, true).await;
+    let (pod, began) = (pod_of(&world, "web"), Instant::now());
+    until("the gate has held it for longer than it waits for a heartbeat", async || {
+        assert_eq!(world.evict(&pod).await, Evicted::HeldByGate);
+        began.elapsed() > seconds(20)
+    })
+    .await;
+    assert!(world.pods("web").iter().all(|pod| pod.released.is_none()));
+    world.lastcall(&["resume", &node.node]).await;
+    evict_all(&world, &node).await;
+    assert_eq!(world.extremes("web").fewest_ready, 1);
+}

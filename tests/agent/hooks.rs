@@ -52,7 +52,7 @@ async fn anothers_hook_is_untouched_and_sets_no_deadline() {
     world.scale_in(&node);
 
     // A blocker is reported after 10 s, which is past the timeout.
-    assert!(world.event(&node, "Blocked").await.contains("budget guarded-0"));
+    assert!(world.event(&node, "Blocked").await.contains("PodDisruptionBudget guarded-0"));
     world.emptied(&node, "free").await;
     assert!(world.pods("guarded")[0].is_serving());
     assert_eq!(world.saved(&node).await["drain"]["deadline"], Value::Null);

@@ -23,6 +23,7 @@ mod interference;
 mod lifecycles;
 mod moto;
 mod notices;
+mod on_call;
 mod other_drainers;
 mod planner;
 mod pods;

@@ -84,7 +84,7 @@ async fn kubectl_drain_ends_only_with_the_agents_help() {
     assert_eq!(world.kubectl(&["drain", &node.node, "--timeout=2m"]).await.code, 0);
     assert_eq!(world.extremes("guarded").fewest_ready, 1);
     assert_eq!(deregistrations(&world, &node), 0, "nothing said that the node is to leave its balancers");
-    world.waits_for(&node, "still in its balancers").await;
+    world.waits_for(&node, "still in its load balancers").await;
     assert_eq!(world.condition(&node).await["status"], "False");
 
     world.kubectl(&["uncordon", &node.node]).await;

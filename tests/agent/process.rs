@@ -33,7 +33,7 @@ async fn a_signal_stops_the_agent_and_leaves_the_drain_to_be_resumed() {
     world.scale_in(&node);
     for signal in ["TERM", "INT"] {
         let mut agent = world.agent(&node, &[]).await;
-        world.waits_for(&node, "budget guarded-0").await;
+        world.waits_for(&node, "PodDisruptionBudget guarded-0").await;
         assert!(agent.stop(signal).await.success(), "{signal}");
         assert!(world.is_cordoned(&node).await && !world.is_completed(&node));
     }

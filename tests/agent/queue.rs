@@ -143,7 +143,7 @@ async fn instances_with_no_agent_are_released_only_if_they_are_ours_and_not_aliv
         );
     }
     queue_is_empty(&world).await;
-    assert!(world.event(agentless, "NoAgent").await.contains("neither drained nor released"));
+    assert!(world.event(agentless, "NoAgent").await.contains("its hook is not completed"));
     for machine in [agentless, &stranger] {
         assert!(
             !world.is_completed(machine) && world.balancer("web").is_registered(&machine.id, 80),

@@ -30,7 +30,11 @@ async fn a_troubled_drain_is_told_once_in_events_metrics_and_the_webhook() {
     let apps = [immovable("one").grace(1), immovable("two").grace(1), App::pod("free"), App::deployment("web", 1)];
     world.deploy(apps.map(|app| app.on([&node]))).await;
     let (url, posts) = webhook(&world, false).await;
+    world.aws.account().groups.get_mut(GROUP).unwrap().tags.insert("eks:cluster-name".into(), "production".into());
+    let labels = json!({"eks.amazonaws.com/nodegroup": "web-pool", "topology.kubernetes.io/zone": "eu-west-1b"});
+    world.patch_node(&node, json!({"metadata": {"labels": labels}})).await;
     let agent = world.agent(&node, &["--drain-timeout=22s", "--webhook-url", &url]).await;
+    agent.says("start-up checks are done").await;
     world.scale_in(&node);
     let completed = world.completed(&node).await;
 
@@ -39,6 +43,9 @@ async fn a_troubled_drain_is_told_once_in_events_metrics_and_the_webhook() {
     assert_eq!(reasons, ["DrainStarted", "Blocked", "ForcedDeletion", "Drained"]);
     let (sent, _, closing) = &posts[3];
     assert!(*sent < completed && closing["text"].as_str().unwrap().contains(&node.node));
+    let place = "cluster production, pool web-pool, zone eu-west-1b, cause termination): 3 apps lost a replica";
+    assert!(closing["text"].as_str().unwrap().contains(place) && closing["level"] == "warning", "{closing}");
+    assert_eq!(closing["report"], agent.says("\"Drained\"").await["report"]);
     assert_eq!(closing["report"]["pods"], json!({"evacuated": 1, "evicted": 1, "forced": 2, "stuck": 0}));
     assert_eq!(agent.says("\"Drained\"").await["message"], world.event(&node, "Drained").await);
     for reason in ["Blocked", "ForcedDeletion"] {
@@ -53,6 +60,8 @@ async fn a_troubled_drain_is_told_once_in_events_metrics_and_the_webhook() {
         "lastcall_pods_stopped_total{method=\"forced\"} 2",
         "lastcall_drain_duration_seconds_count{phase=\"balancers\"} 1",
         "lastcall_ready 1",
+        "lastcall_drains_total{cause=\"termination\"} 1",
+        "lastcall_drain_apps_hurt{harm=\"down\"} 3",
     ] {
         assert!(metrics.contains(line), "{line} is not in\n{metrics}");
     }

@@ -77,7 +77,8 @@ async fn what_version_1_knew_of_the_load_balancers_moves_to_the_publication() {
     world.completed(&node).await;
     until("the entry has moved", async || {
         let data = &world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await["data"];
-        data["survey"].is_null() && data["load-balancers"].as_str().is_some_and(|publication| publication.contains(name))
+        data["survey"].is_null()
+            && data["load-balancers"].as_str().is_some_and(|publication| publication.contains(name))
     })
     .await;
 }
@@ -91,7 +92,7 @@ async fn a_stored_drain_that_has_been_blocked_for_a_quarter_of_an_hour_raises_a_
         json!({"lastcall/drain": "true", "lastcall/state": state(&node.id, &timestamp(-16 * 60)).to_string()});
     world.patch_node(&node, json!({"metadata": {"annotations": annotations, "labels": {EXCLUSION: "true"}}, "spec": {"unschedulable": true}})).await;
     let _agent = world.agent(&node, &[]).await;
-    assert!(world.event(&node, "DrainOverdue").await.contains("budget guarded-0"));
+    assert!(world.event(&node, "DrainOverdue").await.contains("PodDisruptionBudget guarded-0"));
 
     world.withdraw_drain(&node).await;
     world.back_in_service(&node).await;

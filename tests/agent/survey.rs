@@ -11,7 +11,7 @@ async fn twenty_nodes_stay_within_the_limits(surveyed: bool) {
     let world = world().await;
     let departure = fleet::scale_in(&world, Shape { surveyed, ..Shape::TWENTY }).await;
     assert!(
-        departure.calls <= 600 && departure.throttled <= 10,
+        departure.calls <= 500 && departure.throttled <= 10,
         "{} calls, {} throttled",
         departure.calls,
         departure.throttled

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-async fn with_bindings() -> World {
+pub async fn with_bindings() -> World {
     let world = alone().await;
     world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
     world

@@ -26,6 +26,7 @@
   "LASTCALL_MAX_REBALANCING" .Values.maxRebalancing
   "LASTCALL_ASSIST" .Values.assist
   "LASTCALL_DRY_RUN" .Values.dryRun
+  "LASTCALL_CLUSTER_NAME" .Values.clusterName
   "LASTCALL_LOG_FORMAT" .Values.logFormat
   "LASTCALL_LOG_LEVEL" .Values.logLevel
   "LASTCALL_WEBHOOK_TEMPLATE" .Values.webhook.template

@@ -82,7 +82,7 @@ spec:
         'node.kubernetes.io/exclude-from-external-load-balancers']) &&
         variables.annotations.all(key, key in ['lastcall/state', 'lastcall/load-balancer-request'] ||
         key.startsWith('lastcall/notice-') ||
-        key == 'lastcall/drain' && !(key in variables.annotationsAfter))
+        key in ['lastcall/drain', 'lastcall/deadline'] && !(key in variables.annotationsAfter))
     - reason: Forbidden
       message: of a Node's status, an agent may change only its own Node's LastcallDrained condition
       expression: >-
@@ -131,6 +131,7 @@ spec:
       message: an agent may create only the ConfigMaps and Leases that agents share
       expression: >-
         !(variables.resource in ['configmaps', 'leases']) ||
+        variables.resource == 'configmaps' && object.metadata.name.matches('^lastcall-history-[0-7]$') ||
         object.metadata.name in ['lastcall-survey', 'lastcall-load-balancers', 'lastcall-checks', 'lastcall-recheck'{{ if .Values.consul.address }}, 'lastcall-consul'{{ end }}]
     - reason: Forbidden
       message: an agent's Events must name lastcall as their source

@@ -52,7 +52,10 @@ impl Follower {
 
     /// As the last leader counted it.
     pub fn draining_nodes(&self) -> Option<u32> {
-        self.publication.as_ref().filter(|publication| publication.leader.is_some() && !self.is_publication_own).map(|publication| publication.draining_nodes)
+        self.publication
+            .as_ref()
+            .filter(|publication| publication.leader.is_some() && !self.is_publication_own)
+            .map(|publication| publication.draining_nodes)
     }
 
     pub fn has_given_up(&self, clock: &Clock) -> bool {
@@ -148,8 +151,11 @@ impl Follower {
             return None;
         }
         self.unanswered.extend(questions.iter().filter(|(_, question)| question.is_deregistration()).map(|(id, _)| id));
-        let request =
-            Request { publication: self.publication.as_ref().map_or(0, |publication| publication.number), scope: scope.clone(), questions };
+        let request = Request {
+            publication: self.publication.as_ref().map_or(0, |publication| publication.number),
+            scope: scope.clone(),
+            questions,
+        };
         (self.posted, self.posting_since) = (Some(request.clone()), Some(clock.now));
         Some(request)
     }

@@ -6,8 +6,8 @@ use crate::fleet::Clock;
 use crate::model::time::{Time, backoff, millis, seconds};
 
 /// Questions are answered once no more have come for this long, or the first has waited the longest.
-const QUIET: Duration = millis(400);
-const LONGEST_GATHERING: Duration = millis(1500);
+const QUIET: Duration = millis(250);
+const LONGEST_GATHERING: Duration = millis(800);
 
 pub struct Pace {
     spacing: Duration,

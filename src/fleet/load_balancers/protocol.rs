@@ -128,7 +128,11 @@ impl Publication {
             let candidates = serde_json::from_str(entries.get(VERSION_1_ENTRY)?).ok()?;
             Some(Self { candidates, is_of_version_1: true, ..Self::default() })
         };
-        entries.get(PUBLICATION_ENTRY).and_then(|text| serde_json::from_str(text).ok()).or_else(migrated).unwrap_or_default()
+        entries
+            .get(PUBLICATION_ENTRY)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .or_else(migrated)
+            .unwrap_or_default()
     }
 
     pub fn reply(&self, id: QuestionId) -> Option<&Arc<Reply>> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::candidates::Candidates;
 use super::protocol::{Publication, Question, QuestionId, REQUEST_LIFETIME, Reply, Request};
 use super::scope::Scope;
 use super::worker::Worker;
@@ -47,6 +48,8 @@ pub struct Term {
     is_publishing: bool,
     was_full: bool,
     has_resigned: bool,
+    /// The candidates and the open searches as the Lease was given up, after which the worker drops those searches.
+    handover: Option<(Candidates, BTreeMap<QuestionId, Reply>)>,
     publish_faults: u32,
     pub has_news: bool,
 }
@@ -56,7 +59,8 @@ impl Term {
     pub fn new(scope: Scope, earlier: Option<&Publication>, number: u64, now: Time) -> Self {
         // A failure may have been that leader's alone.
         let is_lasting = |reply: &Reply| reply.is_final() && !matches!(reply, Reply::Failed(_));
-        let lasting = earlier.iter().flat_map(|publication| &publication.replies).filter(|(reply, _)| is_lasting(reply));
+        let lasting =
+            earlier.iter().flat_map(|publication| &publication.replies).filter(|(reply, _)| is_lasting(reply));
         Self {
             began: now,
             scope,
@@ -73,6 +77,7 @@ impl Term {
             is_publishing: false,
             was_full: false,
             has_resigned: false,
+            handover: None,
             publish_faults: 0,
             has_news: false,
         }
@@ -166,6 +171,13 @@ impl Term {
         self.number + 1 - self.sent.iter().filter(|sent| now < **sent + REQUEST_LIFETIME).count() as u64..=self.number
     }
 
+    /// Keeps how far the searches have come, so that the next leader need not read every candidate again.
+    pub fn hand_over(self, worker: &Worker, own: &[QuestionId]) -> Self {
+        let open = self.posted().map(|(_, id, _)| id).chain(own.iter().copied());
+        let progress = open.filter_map(|id| Some((id, worker.progress(id)?))).collect();
+        Self { handover: Some((worker.candidates().clone(), progress)), ..self }
+    }
+
     pub fn is_publication_due(&mut self, clock: &Clock, is_searching: bool) -> bool {
         let is_beat_due = (is_searching || self.has_open_questions(clock.now))
             && clock.reached(self.last_sent + HEARTBEAT + self.pause);
@@ -200,11 +212,12 @@ impl Term {
             draining_nodes,
             is_working: worker.is_working(now),
             is_full,
-            candidates: worker.candidates().clone(),
+            candidates: self.handover.as_ref().map_or(worker.candidates(), |(candidates, _)| candidates).clone(),
             replies,
             ..Publication::default()
         };
-        self.pause = millis(u64::from(draining_nodes) * size(&publication) as u64 * 1000 / BYTES_A_SECOND).max(SHORTEST_PAUSE);
+        self.pause =
+            millis(u64::from(draining_nodes) * size(&publication) as u64 * 1000 / BYTES_A_SECOND).max(SHORTEST_PAUSE);
         publication.pause_millis = self.pause.as_millis() as u64;
         (self.last_sent, self.is_publishing, self.has_news) = (now, true, false);
         (self.was_full, self.has_resigned) = (is_full, leader.is_none());
@@ -218,7 +231,10 @@ impl Term {
         worker: &Worker,
     ) -> (Vec<(Arc<Reply>, Vec<QuestionId>)>, bool) {
         let open = posted.iter().filter(|id| !self.replies.contains_key(id));
-        let open = open.map(|id| (*id, Arc::new(worker.progress(*id).unwrap_or(Reply::Pending))));
+        let progress = |id: &QuestionId| {
+            self.handover.as_ref().map_or_else(|| worker.progress(*id), |(_, kept)| kept.get(id).cloned())
+        };
+        let open = open.map(|id| (*id, Arc::new(progress(id).unwrap_or(Reply::Pending))));
         let (mut replies, mut bytes) = (BTreeMap::<Arc<Reply>, Vec<QuestionId>>::new(), 0);
         let mut settled: Vec<_> = self.replies.iter().map(|(id, reply)| (*id, reply.clone())).collect();
         settled.sort_by_key(|(id, _)| self.shown.get(id));

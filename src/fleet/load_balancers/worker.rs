@@ -20,7 +20,8 @@ const PARALLEL_CALLS: usize = 4;
 /// Between two answers from AWS, while there are open questions and all is well.
 const LONGEST_LULL: Duration = seconds(4);
 /// The share of the reads that each kind is sure of, so that none can starve another.
-const READ_ORDER: [ReadKind; 5] = [ReadKind::Asked, ReadKind::Likely, ReadKind::Asked, ReadKind::Likely, ReadKind::Remaining];
+const READ_ORDER: [ReadKind; 5] =
+    [ReadKind::Asked, ReadKind::Likely, ReadKind::Asked, ReadKind::Likely, ReadKind::Remaining];
 
 #[derive(Clone, Copy)]
 enum ReadKind {

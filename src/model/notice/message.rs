@@ -134,9 +134,12 @@ impl Fields {
         }
         let cause = if is(&self.destination, "WarmPool") { Cause::WarmPool } else { Cause::Termination };
         let (Some(group), Some(name)) = (self.group, self.hook) else {
-            bail!("a lifecycle action that names no group or no hook");
+            bail!("a lifecycle action that names no Auto Scaling group or no hook");
         };
-        ensure!(group.len().max(name.len()) <= LONGEST_NAME, "a group's or hook's name is too long");
+        ensure!(
+            group.len().max(name.len()) <= LONGEST_NAME,
+            "the name of the Auto Scaling group or of the hook is too long"
+        );
         let hook = Some(HookName { group, name });
         address(self.instance, Notice { hook, ..Notice::new(cause, Source::Queue, issued) })
     }

@@ -20,11 +20,12 @@ pub fn of_hooks(
     group: &str,
     ours: &BTreeMap<HookName, Option<&Hook>>,
     from: Time,
+    drain_timeout: Option<Duration>,
 ) -> (Option<Deadline>, Option<Time>) {
     let inputs = reader.inputs;
     let known = || ours.iter().filter_map(|(name, hook)| Some((name, (*hook)?)));
     let global = known().filter_map(|(_, hook)| Some(drain.hook_began? + hook.global_timeout - TIMEOUT_MARGIN));
-    let timeouts = global.chain(inputs.policy.drain_timeout.map(|timeout| from + timeout));
+    let timeouts = global.chain(drain_timeout.map(|timeout| from + timeout));
     // With heartbeats failing we cannot answer either, so the hook's default result decides whether the instance is kept.
     let holding = known().filter(|(name, _)| !drain.hooks_completed.contains(&name.name));
     let lapses = holding.filter_map(|(name, hook)| Some((lapse(inputs, drain, name, hook)?, hook.abandons)));

@@ -17,6 +17,8 @@ const DISCOVERY_LIFETIME: Duration = seconds(600);
 pub fn await_complete(planner: &mut Planner<'_>, drain: &mut Drain) -> Result<(), Wait> {
     let inputs = planner.inputs;
     let asked = drain.hook_heard.filter(|heard| *heard > drain.started + DISCOVERY_LIFETIME).unwrap_or(drain.started);
+    // The node may have joined another load balancer during a pause.
+    let asked = asked.max(drain.resumed.unwrap_or_default());
     let so_far = inputs.picture.discovery.as_ref().filter(|(of, _)| *of == asked).map(|(_, discovered)| discovered);
     if so_far.is_some_and(Discovered::is_complete) {
         drain.discovered = Some(asked);

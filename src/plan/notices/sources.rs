@@ -23,7 +23,10 @@ pub fn offered(inputs: Inputs<'_>, saved: &Saved, node: Option<&Node>) -> Offere
     let from_queue = from_queue.map(|(key, heard)| (key.clone(), heard.notice.clone()));
     let direct = picture.metadata.values().flatten().chain(picture.heard.values()).cloned();
     let on_node = node.into_iter().flat_map(|node| causes_on_node(inputs, saved, node));
-    let all = direct.chain(on_node.map(|cause| Notice::new(cause, Source::Node, inputs.now)));
+    let deadline = |cause: Cause| node.filter(|_| cause == Cause::Requested).and_then(|node| node.requested_deadline);
+    let on_node =
+        on_node.map(|cause| Notice { deadline: deadline(cause), ..Notice::new(cause, Source::Node, inputs.now) });
+    let all = on_node.chain(direct);
     from_queue.chain(all.map(|notice| (notice.key(), notice))).collect()
 }
 

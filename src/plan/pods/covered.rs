@@ -23,7 +23,7 @@ impl<'a> Covered<'a> {
     pub fn read(reader: &mut Reader<'a>, namespace: &str, budget: &Budget) -> Option<Fact<Self>> {
         let (inputs, query) =
             (reader.inputs, Query::new(Kind::Pod, namespace, Filter::Labelled(budget.selector.clone()?)));
-        let pods = match reader.watch::<Pod>(query, format_args!("the pods of disruption budget {}", budget.name)) {
+        let pods = match reader.watch::<Pod>(query, format_args!("the pods of PodDisruptionBudget {}", budget.name)) {
             Watched::NotListed(unknown) if !unknown.is_pending() => return None,
             watched => watched.current(),
         };

@@ -9,7 +9,7 @@ use super::covered::Covered;
 use super::in_the_way::{self, Surroundings};
 use super::last_moment::{last_moment, stop_by};
 use super::leaving_pod::{Keeps, LeavingPod, Phase};
-use super::method::{MoveBy, read_exclusive_volume};
+use super::method::{MoveBy, SURGE_IS_OFF, read_exclusive_volume};
 use super::quota::Quotas;
 use super::replicas::Replicas;
 use super::staying::{Order, reason_to_stay, tolerates_cordon};
@@ -205,6 +205,12 @@ fn read_protections<'a>(
     let (MoveBy::Evacuation, Some(replicas), None) = (&move_by, &leaving.workload, drain.withdrawn) else {
         return Ok(move_by);
     };
+    // A pod whose replacement is there already has nothing to gain, and its ReplicaSet might delete that replacement.
+    let others = replicas.available().filter(|other| other.id != pod.id).count() as u32;
+    let needed = pod.detachment.as_ref().map_or(0, |it| it.available_before.min(replicas.workload.replicas));
+    if pod.annotations.surge == Some(false) && replicas.running.is_ok() && others < needed {
+        return Ok(MoveBy::Eviction(SURGE_IS_OFF.to_owned()));
+    }
     leaving.quotas = if pod.detached { quotas.unwrap_or_default() } else { quotas? };
     // Going back into traffic would cost more than a change of mind could gain.
     let may_be_in_the_way = !pod.placement.rules.is_empty() || !leaving.quotas.is_empty();
@@ -250,6 +256,7 @@ pub fn is_stuck(inputs: Inputs<'_>, node: &NodeFacts<'_>, pod: &Pod) -> bool {
 fn may_finish(inputs: Inputs<'_>, drain: &Drain, pod: &Pod) -> Option<(&'static str, Option<Time>)> {
     let is_unsafe_to_evict =
         pod.runs_to_completion && pod.annotations.safe_to_evict == Some(false) && pod.annotations.wait.is_none();
+
     // Karpenter counts its duration from the pod's start.
     let policies = [
         (names::WAIT, pod.annotations.wait, drain.started),

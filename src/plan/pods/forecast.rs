@@ -18,6 +18,7 @@ pub struct PodForecast {
     pub grace: Duration,
     pub last_moment: Option<Time>,
     pub has_budget: bool,
+    pub is_stopping: bool,
     /// It is told to stop at the same moment as its Services are told to drop it.
     pub races_proxies: bool,
     /// A step has found that what comes after it cannot be foreseen.
@@ -46,6 +47,7 @@ impl PodForecast {
             grace: pod.grace,
             last_moment: None,
             has_budget: false,
+            is_stopping: !pod.is_running(),
             races_proxies: false,
             is_settled: false,
         }

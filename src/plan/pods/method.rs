@@ -6,6 +6,8 @@ use crate::plan::fact::Fact;
 use crate::plan::planner::Reader;
 use crate::plan::routes::Backend;
 
+pub const SURGE_IS_OFF: &str = "lastcall/surge is false";
+
 #[derive(Clone, PartialEq)]
 pub enum MoveBy {
     /// Its replacement starts first.
@@ -40,7 +42,7 @@ impl MoveBy {
             (workload.deleting || workload.replicas == 0, "its Deployment is being removed"),
         ];
         let until_detached = [
-            (pod.annotations.surge == Some(false), "lastcall/surge is false"),
+            (pod.annotations.surge == Some(false), SURGE_IS_OFF),
             (workload.has_traffic_routing, "its Rollout has trafficRouting"),
             (workload.max_surge.is_none() && workload.kind == WorkloadKind::Rollout, "its Rollout is blue-green"),
             (workload.max_surge.is_none(), "its strategy is Recreate"),

@@ -31,6 +31,7 @@ pub fn await_other_endpoints(
     if drain.leaving.is_some() {
         return Ok(());
     }
+    planner.response.pause.map_or(Ok(()), |pause| Err(pause.wait()))?;
     let (inputs, mut holds) = (planner.inputs, Vec::<Wait>::new());
     if !node.pods.is_listed() && node.pods.unknown().is_none_or(Unknown::is_pending) {
         holds.push(Unknown::pending("the node's pods").into());
@@ -49,7 +50,7 @@ pub fn await_other_endpoints(
         let is_in_time = leaving.last_moment.is_none_or(|last| !inputs.reached(last));
         holds.extend(hold.filter(|hold| is_in_time && hold.kind != WaitKind::Fault));
     }
-    let began = drain.started.max(inputs.picture.since);
+    let began = drain.resumed.unwrap_or(drain.started).max(inputs.picture.since);
     // A namespace is watched only during a drain, so its listing is as much a sign of life as the cordon.
     let is_answering = drain.closed.is_some()
         || inputs.picture.views.iter().any(|(query, view)| !query.namespace.is_empty() && view.objects.is_some());
@@ -100,7 +101,11 @@ fn await_other_endpoint(
         None => inputs.now,
     };
     let began = detached.or(Some(may_detach_from).filter(|_| !leaving.has_failed_patch));
-    if !is_covered && began.is_some_and(|began| !inputs.reached(began + inputs.policy.surge_timeout)) {
+    if !is_covered
+        && began.is_some_and(|began| {
+            !inputs.reached(began.max(drain.resumed.unwrap_or_default()) + inputs.policy.surge_timeout)
+        })
+    {
         let why = format!("staying in the load balancers until {} has a healthy endpoint elsewhere", replicas.workload);
         return Err(Wait::new(WaitKind::Replacement, why));
     }

@@ -38,11 +38,8 @@ impl<'a> Replicas<'a> {
         backend: &Backend<'a>,
     ) -> Self {
         let (inputs, own) = (reader.inputs, backend.pod);
-        let query = match workload.kind {
-            WorkloadKind::Other => Query::owned_by(&workload.uid, own),
-            _ => Query::new(Kind::Pod, &own.id.namespace, Filter::Labelled(workload.selector.clone())),
-        };
-        let mut running = reader.watch::<Pod>(query, format_args!("the pods of {workload}")).current();
+        let mut running =
+            reader.watch::<Pod>(pods_of(&workload, own), format_args!("the pods of {workload}")).current();
         let has_unseen_write = running.iter().flatten().any(|pod| inputs.is_changing(pod));
         // A selector may also match a canary's pods, a worker's or a Job's.
         let family = own.workload();
@@ -156,7 +153,11 @@ impl<'a> Replicas<'a> {
         let histories =
             inputs.picture.history.values().filter(|history| history.workload.as_ref().is_some_and(is_ours));
         let stopped = histories.filter_map(|history| history.stopped);
-        detached.chain(arrived).chain(stopped).fold(drain.closed.unwrap_or(drain.started), Time::max)
+        detached
+            .chain(arrived)
+            .chain(stopped)
+            .chain(drain.resumed)
+            .fold(drain.closed.unwrap_or(drain.started), Time::max)
     }
 
     /// Why no new pod is serving, as far as Kubernetes says.
@@ -169,6 +170,14 @@ impl<'a> Replicas<'a> {
     /// How long a new pod is likely to take to be available, going by how long `pod` took.
     pub fn start_up(&self, inputs: Inputs<'_>, pod: &Pod) -> Duration {
         pod.start_up(inputs.policy) + self.workload.min_ready
+    }
+}
+
+/// `own` is one of them.
+pub fn pods_of(workload: &Workload, own: &Pod) -> Query {
+    match workload.kind {
+        WorkloadKind::Other => Query::owned_by(&workload.uid, own),
+        _ => Query::new(Kind::Pod, &own.id.namespace, Filter::Labelled(workload.selector.clone())),
     }
 }
 

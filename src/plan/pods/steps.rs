@@ -8,6 +8,7 @@ mod await_order;
 mod await_other_node;
 mod await_quota;
 mod await_replacement;
+mod await_resume;
 mod fall_back;
 mod keep_available;
 mod keep_last_pod;
@@ -30,6 +31,7 @@ pub use await_other_node::await_other_node;
 pub use signal_operator::denial;
 
 pub const STEPS: &[&dyn Step] = &[
+    &await_resume::AwaitResume,
     &await_cordon::AwaitCordon,
     &leave_to_other_drainer::LeaveToOtherDrainer::BeforeReplacement,
     &let_finish::LetFinish::BeforeReplacement,

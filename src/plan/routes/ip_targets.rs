@@ -150,7 +150,7 @@ fn await_quiet_in(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
     } else if !inputs.reached(quiet) {
         // Its controller may register it again, and the sooner that is seen the less of the wait is lost.
         poll(&mut planner.reader, group);
-        Err(Wait::new(WaitKind::LoadBalancer, format!("{group} may send it requests until {quiet}")))
+        Err(Wait::new(WaitKind::LoadBalancer, format!("{group} may send it requests until {quiet}")).until(quiet))
     } else if inputs.is_in_flight(&CallKey::change_targets(group)) {
         // The call under way may be one that puts this very pod back.
         Err(targets::leaving(inputs, group, group))

@@ -238,7 +238,11 @@ impl World {
                     (world.api.publication, world.api.largest_publication) =
                         (serde_json::from_str(&text).unwrap(), world.api.largest_publication.max(text.len()));
                     for watcher in 0..world.agents.len() {
-                        let is_sent = world.notify(watcher, Watch::Publication, Event::Publication(Arc::clone(&world.api.publication)));
+                        let is_sent = world.notify(
+                            watcher,
+                            Watch::Publication,
+                            Event::Publication(Arc::clone(&world.api.publication)),
+                        );
                         world.api.traffic += text.len() * usize::from(is_sent);
                     }
                 };

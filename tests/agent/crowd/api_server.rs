@@ -90,7 +90,7 @@ impl ApiServer {
             }
             Action::SetCondition { condition, .. } => self.edit(index).condition = Some(condition.clone()),
             Action::CountPods(_) => return Outcome::Pods(Vec::new()),
-            Action::Report(_) | Action::ProbeGate => return Outcome::Done,
+            Action::Report(_) | Action::RecordHistory(_) | Action::ProbeGate => return Outcome::Done,
             other => panic!("{other:?} is not modelled"),
         }
         Outcome::Written(self.version)

@@ -344,7 +344,7 @@ impl Facts {
             Kind::Budget => all(&self.budgets),
             Kind::Service => all(&self.services),
             Kind::Binding(BindingApi::Controller) => all(&self.bindings),
-            Kind::Attachment | Kind::Binding(BindingApi::AutoMode) => Vec::new(),
+            Kind::Attachment | Kind::Pause | Kind::Binding(BindingApi::AutoMode) => Vec::new(),
             Kind::Endpoints => {
                 let is_ready = |pod: &&Pod| {
                     (pod.shows_ready() || pod.is_set_not_ready && self.stale_endpoints)
@@ -369,7 +369,9 @@ impl Facts {
     fn read(&self, read: &Action) -> Result<Outcome, String> {
         Ok(match read {
             _ if self.failing.contains(&read.key().operation) => return Err("denied".into()),
-            Action::Report(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(..) => Outcome::Done,
+            Action::Report(_) | Action::RecordHistory(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(..) => {
+                Outcome::Done
+            }
             Action::ListNodes(keys) => Outcome::NodeGroups(keys.clone(), self.node_groups.clone()),
             Action::ProbeGate if self.has_gate => Outcome::Done,
             Action::ProbeGate => Outcome::Gone,
@@ -416,7 +418,10 @@ impl Facts {
 fn is_answered(write: &Action) -> bool {
     matches!(
         write,
-        Action::Report(_) | Action::ClaimAdvicePlace(_) | Action::ChangePod(_, PodChange::SetDisruptionTarget)
+        Action::Report(_)
+            | Action::RecordHistory(_)
+            | Action::ClaimAdvicePlace(_)
+            | Action::ChangePod(_, PodChange::SetDisruptionTarget)
     )
 }
 

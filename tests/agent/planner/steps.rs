@@ -276,11 +276,11 @@ fn the_forecast_follows_the_steps() {
         ("three waves", |f| three(f, Deployment), "Evacuate in 9s: Deployment web replaces it first"),
         ("one wave", |f| { three(f, Deployment); f.spot(); }, "Evacuate in 3s: Deployment web replaces it first"),
         ("minimum", |f| three(f, StatefulSet), "Evict in 6s: StatefulSet web; 2 of 3 stay ready"),
-        ("budget", |f| { three(f, StatefulSet); f.budget(2); }, "Evict in 3s: StatefulSet web; within disruption budget budget-0"),
+        ("budget", |f| { three(f, StatefulSet); f.budget(2); }, "Evict in 3s: StatefulSet web; within PodDisruptionBudget budget-0"),
         (
             "closed budget",
             |f| { three(f, StatefulSet); f.budget(0); },
-            "Blocked in no end: StatefulSet web; disruption budget budget-0 allows no disruption",
+            "Blocked in no end: StatefulSet web; PodDisruptionBudget budget-0 allows no disruption",
         ),
     ]);
 }

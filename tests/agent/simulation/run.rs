@@ -337,7 +337,7 @@ impl<'s> World<'s> {
         let known = self.now + self.random.u64(50..1500);
         self.deliver(known, node, Observation::Discovered(asked, Discovered { unread: Some(1), ..findings.clone() }));
         self.instances[node].discovered = known + self.random.u64(0..2) * self.random.u64(0..20_000);
-        self.deliver(known, node, Observation::Crowd(if self.scenario.crowded { 40 } else { 1 }));
+        self.deliver(known, node, Observation::DrainingNodes(if self.scenario.crowded { 40 } else { 1 }));
         self.deliver(self.instances[node].discovered, node, Observation::Discovered(asked, findings));
     }
 
@@ -469,7 +469,7 @@ impl<'s> World<'s> {
             Action::ListNodes(keys) => {
                 return Outcome::NodeGroups(keys.clone(), scheduler::node_groups(&self.cluster, now));
             }
-            Action::Report(_) | Action::ProbeGate => {}
+            Action::Report(_) | Action::RecordHistory(_) | Action::ProbeGate => {}
             other => panic!("{other:?} is not modelled"),
         }
         Outcome::Done

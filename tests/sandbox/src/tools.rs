@@ -23,6 +23,10 @@ pub fn consul() -> PathBuf {
     from_conda(&["consul=1.7.3"]).join("consul")
 }
 
+pub fn prometheus() -> PathBuf {
+    from_conda(&["prometheus=2.34.0"]).join("prometheus")
+}
+
 fn from_conda(packages: &[&str]) -> PathBuf {
     let folder = installed(&packages.join("+"), |folder| {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("install.py");

@@ -362,6 +362,8 @@ impl World {
             None => self.plane.token_of("admin"),
         };
         let mut command = self.bare_command(self.api.port, &token, &self.name);
+        // Other worlds' agents share the control plane, and a command would find them too.
+        command.envs(machine.is_none().then_some(("LASTCALL_NAMESPACE", &self.name)));
         command
             .env("AWS_ACCESS_KEY_ID", "sandbox")
             .env("AWS_SECRET_ACCESS_KEY", "sandbox")

@@ -72,7 +72,7 @@ impl Step for AwaitBudget {
             Check::Counted(budget) if budget.allowed == 0 => forecast.block(&refusal_by(&leaving.budgets)),
             Check::Counted(budget) => {
                 let takes = leaving.turn(subject.inputs).saturating_mul(ahead / budget.allowed);
-                forecast.add(&format!("within disruption budget {}", budget.name), takes);
+                forecast.add(&format!("within PodDisruptionBudget {}", budget.name), takes);
             }
             Check::Skipped | Check::Uncounted => {}
         }
@@ -104,8 +104,8 @@ fn take_disruption<'a>(
 pub fn refusal_by(budgets: &[&Budget]) -> String {
     let names = budgets.iter().map(|budget| budget.name.as_str()).collect::<Vec<_>>().join(" and ");
     match budgets.len() {
-        0 => "a disruption budget refuses its eviction".to_owned(),
-        1 => format!("disruption budget {names} allows no disruption"),
-        _ => format!("disruption budgets {names} both cover it, and Kubernetes evicts no such pod"),
+        0 => "a PodDisruptionBudget refuses its eviction".to_owned(),
+        1 => format!("PodDisruptionBudget {names} allows no disruption"),
+        _ => format!("PodDisruptionBudgets {names} both cover it, and Kubernetes evicts no such pod"),
     }
 }

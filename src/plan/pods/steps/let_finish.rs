@@ -2,7 +2,7 @@
 
 use crate::plan::pods::forecast::{Method, PodForecast};
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
-use crate::plan::wait::WaitKind;
+use crate::plan::wait::{Wait, WaitKind};
 
 pub enum LetFinish {
     /// Until its last moment is near enough for its replacement to be started.
@@ -17,8 +17,11 @@ impl Step for LetFinish {
 
     fn take<'a>(&self, subject: &Subject<'_, 'a>, _: &mut Context<'_, 'a>) -> Result<(), Halt> {
         let Some((annotation, until)) = subject.leaving.may_finish else { return Ok(()) };
-        let until = until.map(|until| format!(" until {until}")).unwrap_or_default();
-        Halt::wait(WaitKind::Annotation, format!("{annotation} lets it finish{until}"))
+        let limit = until.map(|until| format!(" until {until}")).unwrap_or_default();
+        Err(Halt::Wait(Wait {
+            until,
+            ..Wait::new(WaitKind::Annotation, format!("{annotation} lets it finish{limit}"))
+        }))
     }
 
     fn forecast(&self, subject: &Subject<'_, '_>, _: u32, forecast: &mut PodForecast) {
