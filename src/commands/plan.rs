@@ -119,7 +119,7 @@ struct Outlook {
 
 impl Outlook {
     fn faults(&self) -> impl Iterator<Item = &str> {
-        let of_node = self.plan.waits.iter().filter(|wait| wait.kind == WaitKind::Fault).map(|wait| wait.why.as_str());
+        let of_node = self.plan.waits.iter().filter(|wait| wait.kind == WaitKind::Fault).map(|wait| &*wait.why);
         of_node.chain(self.plan.consul_trouble.as_deref()).chain(
             self.plan
                 .forecasts

@@ -17,7 +17,7 @@ pub struct Event {
     pub topic: String,
     pub drain: Option<Time>,
     pub message: String,
-    pub report: Option<Report>,
+    pub report: Option<Box<Report>>,
     /// Those of its drain.
     pub causes: BTreeSet<Cause>,
     pub location: Location,

@@ -52,6 +52,8 @@ pub struct Picture {
     pub resumed: bool,
     /// What we have done to each pod, by UID.
     pub history: BTreeMap<String, PodHistory>,
+    /// Since when each PodDisruptionBudget has been pinned, by UID.
+    pub pinned_since: BTreeMap<String, Time>,
     pub stopped_pods: StoppedPods,
     /// It outlasts the Node.
     pub location: Location,
@@ -255,6 +257,10 @@ impl Picture {
                     self.foreign_eviction = Some((now, evicted));
                 }
             }
+            Object::Budget(budget) if budget.is_pinned => {
+                _ = self.pinned_since.entry(budget.uid.clone()).or_insert(now)
+            }
+            Object::Budget(budget) => _ = self.pinned_since.remove(&budget.uid),
             Object::Endpoints(slice) => {
                 let known = self.views.get(query).and_then(|view| view.objects.as_ref());
                 let known = || known.into_iter().flat_map(BTreeMap::values).filter_map(Endpoints::from_object);
@@ -277,6 +283,7 @@ impl Picture {
         // A pause chosen while idle is too long for a drain.
         self.calls.values_mut().for_each(|call| call.retry_at = Time::default());
         self.history.clear();
+        self.pinned_since.clear();
         self.stopped_pods.retain(|_, stopped| !stopped.is_counted);
         self.readiness = Readiness::default();
         (self.discovery, self.draining_nodes) = (None, 0);

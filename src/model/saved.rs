@@ -218,6 +218,9 @@ pub struct Deregistration {
     pub stage: TargetState,
     /// When it was found registered, or when it began to drain.
     pub since: Time,
+    /// How often its controller has put it back into traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restarts: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

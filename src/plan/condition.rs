@@ -15,7 +15,7 @@ pub fn of_node(planner: &Planner<'_>, node: &Node, waits: &[Wait]) -> Condition 
                 let under_way = if response.evict { "Draining" } else { "Assisting" };
                 let is_blocked = waits.iter().any(|wait| wait.kind.is_blocker());
                 match response.pause.filter(|_| drain.paused.is_some()) {
-                    Some(pause) => (Condition::PAUSED, pause.wait().why),
+                    Some(pause) => (Condition::PAUSED, pause.wait().to_string()),
                     None => (if is_blocked { Condition::BLOCKED } else { under_way }, summary(waits)),
                 }
             } else if response.leave_load_balancers {

@@ -105,7 +105,7 @@ pub fn conclude<'a>(planner: &mut Planner<'a>, drain: &mut Drain, standing: Stan
     };
     history::record(planner, drain, result, finished, report.hurt.clone());
     let event = Event::new(reason, format!("{lead}; {rest}"));
-    let is_reported = planner.report(Some(drain), Event { report: Some(report), ..event });
+    let is_reported = planner.report(Some(drain), Event { report: Some(report.into()), ..event });
     (is_reported || inputs.reached(finished + REPORT_WAIT)).then_some(Finished(()))
 }
 

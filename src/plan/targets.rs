@@ -34,7 +34,10 @@ pub fn follow(inputs: Inputs<'_>, known: &mut Deregistration) {
         (Some(Health::Draining), _) | (Some(_), TargetState::Registered) => {}
         // A readiness gate's controller registers it again every 15 s, so a wait that began anew would never end.
         (Some(Health::Unready), _) if known.pod.is_some() => (known.stage, known.ours) = (TargetState::Returned, true),
-        (Some(_), _) => known.enter(TargetState::Registered, inputs.now),
+        (Some(_), _) => {
+            known.restarts = known.restarts.saturating_add(1);
+            known.enter(TargetState::Registered, inputs.now)
+        }
     }
 }
 

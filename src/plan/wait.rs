@@ -15,14 +15,14 @@ pub type Progress<Done> = Result<Done, Waits>;
 pub struct Wait {
     pub kind: WaitKind,
     pub pod: Option<PodId>,
-    pub why: String,
+    pub why: Box<str>,
     /// When it ends by itself, where that is known.
     pub until: Option<Time>,
 }
 
 impl Wait {
     pub(super) fn new(kind: WaitKind, why: impl Into<String>) -> Self {
-        Self { kind, pod: None, why: why.into(), until: None }
+        Self { kind, pod: None, why: why.into().into(), until: None }
     }
 
     pub(super) fn until(self, until: Time) -> Self {

@@ -86,7 +86,7 @@ fn render(template: &str, fields: &Value) -> Result<String> {
 
 /// Tries a template on an Event with a report, and on one without.
 pub fn try_template(template: &str) -> Result<()> {
-    let report = Some(Report {
+    let report = Report {
         causes: [Cause::Spot].into(),
         complete: true,
         seconds: 1.0,
@@ -96,10 +96,11 @@ pub fn try_template(template: &str) -> Result<()> {
         pods: Default::default(),
         targets: 1,
         hurt: vec![Harm::default()],
-    });
-    for event in
-        [Event::new(Reason::DrainStarted, "started"), Event { report, ..Event::new(Reason::Drained, "drained") }]
-    {
+    };
+    for event in [
+        Event::new(Reason::DrainStarted, "started"),
+        Event { report: Some(report.into()), ..Event::new(Reason::Drained, "drained") },
+    ] {
         render(template, &fields("cluster", "i-0", Some("node"), &event))?;
     }
     Ok(())

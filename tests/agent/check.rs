@@ -66,10 +66,16 @@ async fn a_hook_that_is_missing_or_anothers_or_too_short_is_found() {
     )
     .await;
     world.aws.account().add_group(GROUP, vec![Hook::new("Terminate-LC-Hook", 1800)]);
-    assert_finds(&world, &node, &[], 0, &["Hook warning: group workers has only another's hook"]).await;
+    assert_finds(&world, &node, &[], 0, &["Hook warning: Auto Scaling group workers has only another's hook"]).await;
     world.aws.account().add_group(GROUP, Vec::new());
-    assert_finds(&world, &node, &[], 1, &["Hook failed: group workers has no termination hook", "put-lifecycle-hook"])
-        .await;
+    assert_finds(
+        &world,
+        &node,
+        &[],
+        1,
+        &["Hook failed: Auto Scaling group workers has no termination hook", "put-lifecycle-hook"],
+    )
+    .await;
 }
 
 #[tokio::test]

@@ -48,7 +48,8 @@ fn a_quarter_of_five_thousand_nodes_leave_within_one_spot_notice() {
     assert!(slowest <= 30_000 && world.account.throttled <= 10, "{} throttled", world.account.throttled);
     assert_eq!(world.drained(), 1250);
     assert!(largest < MIB / 4 && traffic < 2500);
-    assert!(world.account.busiest_second_of_auto_scaling() <= 250);
+    let busiest = world.account.busiest_second_of_auto_scaling();
+    assert!(busiest <= 250, "{busiest} calls in one second");
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn a_stream_of_newcomers_does_not_starve_the_first() {
 fn a_leader_that_has_finished_hands_over_the_searches_that_have_not() {
     for seed in 0..5 {
         let mut world = fleet(seed, 20, 20, 200, 1000);
-        world.scale_in(0, 0);
+        world.scale_in(0, 1);
         world.run(15_000);
         (1..20).for_each(|node| world.scale_in(node, 500));
         world.run(45_000);

@@ -7,4 +7,5 @@ mod notices;
 mod obstacles;
 mod requests;
 mod routes;
+mod steering;
 mod steps;

@@ -7,6 +7,7 @@ mod api_server;
 mod cluster;
 mod drainers;
 mod kubectl;
+mod on_call;
 mod promises;
 mod races;
 mod real_kubectl;

@@ -4,6 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
+/// Without the start-up checks' tries, which name an instance that does not exist.
+fn changes(world: &World, action: &str) -> Vec<sandbox::aws::Call> {
+    world.aws.calls(action).into_iter().filter(|call| !call.about.contains("i-00000000000000000")).collect()
+}
+
 pub async fn with_bindings() -> World {
     let world = alone().await;
     world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
@@ -78,7 +83,7 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
     for app in &apps {
         assert_keeps_targets(&world, &app.name, if app.name == "store" { 1 } else { app.replicas }, began);
     }
-    assert_eq!(world.aws.calls("RegisterTargets").len(), 0, "a pod was taken out and put back");
+    assert_eq!(changes(&world, "RegisterTargets").len(), 0, "a pod was taken out and put back");
     for (app, lead) in [
         ("plain", 15),
         ("gated", 15),
@@ -100,7 +105,7 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
         }
     }
     let deregistrations = |app: &str| {
-        world.aws.calls("DeregisterTargets").iter().filter(|call| call.about.contains(&format!("/{app}/"))).count()
+        changes(&world, "DeregisterTargets").iter().filter(|call| call.about.contains(&format!("/{app}/"))).count()
     };
     assert!(
         deregistrations("sleeping") + deregistrations("both") == 0 && deregistrations("many") < 10,
@@ -156,7 +161,7 @@ async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain() {
     let replacement = async || world.pods_on(&spare, "redirects").into_iter().find(|pod| pod.ready);
     register(&eventually("the replacement is ready", replacement).await);
     world.drained(&node).await;
-    assert_eq!(world.aws.calls("DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
+    assert_eq!(changes(&world, "DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
 }
 
 #[tokio::test]

@@ -213,7 +213,7 @@ impl Term {
             is_working: worker.is_working(now),
             is_full,
             candidates: self.handover.as_ref().map_or(worker.candidates(), |(candidates, _)| candidates).clone(),
-            replies,
+            replies: replies.into_iter().collect(),
             ..Publication::default()
         };
         self.pause =
@@ -229,7 +229,7 @@ impl Term {
         &self,
         posted: &BTreeSet<QuestionId>,
         worker: &Worker,
-    ) -> (Vec<(Arc<Reply>, Vec<QuestionId>)>, bool) {
+    ) -> (BTreeMap<Arc<Reply>, Vec<QuestionId>>, bool) {
         let open = posted.iter().filter(|id| !self.replies.contains_key(id));
         let progress = |id: &QuestionId| {
             self.handover.as_ref().map_or_else(|| worker.progress(*id), |(_, kept)| kept.get(id).cloned())
@@ -247,7 +247,7 @@ impl Term {
             replies.entry(reply).or_default().push(id);
         }
         replies.values_mut().for_each(|ids| ids.sort_unstable());
-        (replies.into_iter().collect(), bytes > MOST_REPLY_BYTES)
+        (replies, bytes > MOST_REPLY_BYTES)
     }
 }
 

@@ -63,6 +63,7 @@ fn record_discovered(inputs: Inputs<'_>, known: &mut Vec<Deregistration>, drain:
                 delay_seconds,
                 stage: if found.is_draining { TargetState::FoundDraining } else { TargetState::Registered },
                 since: inputs.now,
+                restarts: 0,
             }),
         }
     }

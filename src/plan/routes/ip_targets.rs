@@ -21,6 +21,8 @@ const POLL: Duration = seconds(1);
 const READ_SPACING: Duration = millis(400);
 /// A reading that came longer ago than this does not show that a target is still out.
 const READING_LIFETIME: Duration = seconds(2);
+/// The controller registers a ready pod again at each change to its Service's endpoints, which may never end.
+const MOST_RESTARTS: u32 = 5;
 
 pub struct IpTargets;
 
@@ -145,7 +147,9 @@ fn await_quiet_in(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
     else {
         return Ok(());
     };
-    if own().any(Deregistration::is_registered) {
+    if own().any(|known| known.restarts >= MOST_RESTARTS) {
+        Ok(())
+    } else if own().any(Deregistration::is_registered) {
         Err(targets::leaving(inputs, group, group))
     } else if !inputs.reached(quiet) {
         // Its controller may register it again, and the sooner that is seen the less of the wait is lost.
@@ -183,6 +187,7 @@ fn record_targets(planner: &mut Planner<'_>, pod: &Pod, group: &TargetGroup) -> 
             delay_seconds: None,
             stage: if listed.health == Health::Draining { TargetState::FoundDraining } else { TargetState::Registered },
             since: inputs.now,
+            restarts: 0,
         }));
     }
     known.iter_mut().filter(|known| is_own(known)).for_each(|known| targets::follow(inputs, known));

@@ -98,3 +98,17 @@ fn a_budgets_disruption_goes_to_one_pod() {
         ("but its budget covers another workload too", |f| { f.services.clear(); f.pod().mark = None; f.pods[1].controller.as_mut().unwrap().name = "other".into(); }, "Mark"),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_in_traffic_is_no_signal_until_its_budget_has_stayed_pinned() {
+    fn pinned() -> Facts {
+        let mut facts = Facts::stateful_set();
+        facts.service();
+        facts.budget(0);
+        facts.budgets[0].is_pinned = true;
+        facts
+    }
+    let is_evicted = |plan: &Plan| next(plan) == "Evict";
+    check(pinned, is_evicted, &[("for a moment", |f| f.elapsed = 4, false), ("for 5 s", |f| f.elapsed = 5, true)]);
+}

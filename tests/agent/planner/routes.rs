@@ -9,6 +9,7 @@ fn next_and_calls(plan: &Plan) -> String {
 
 fn deregistration(name: &str, id: &str, stage: TargetState, since: i64) -> Deregistration {
     Deregistration {
+        restarts: 0,
         group: group(name),
         target: target(id),
         pod: (id != INSTANCE).then(|| id.to_owned()),
@@ -83,6 +84,7 @@ fn a_pod_leaves_its_ip_target_group_before_it_stops() {
         ("a deadline waits 2 s for the record", |f| { f.spot(); f.elapsed = 2; }, "wait: LoadBalancer; Deregister web-0"),
         ("deregistered 14 s ago", |f| deregistered(f, 14), "wait: LoadBalancer"),
         ("deregistered 15 s ago", |f| deregistered(f, 15), "Evict"),
+        ("for the fifth time", |f| { deregistered(f, 5); f.stored().deregistrations[0].restarts = 4; set_health(f, 0, Health::Serving); }, "Evict; Deregister web-0"),
         ("registered again", |f| { deregistered(f, 15); set_health(f, 0, Health::Serving); }, "wait: LoadBalancer; Deregister web-0"),
         ("its preStop sleep outlasts the requests", |f| f.pod().pre_stop_sleep = seconds(15), "Evict"),
         ("its preStop sleep does not", |f| { recorded(f); f.pod().pre_stop_sleep = seconds(14); }, "wait: LoadBalancer; Deregister web-0"),

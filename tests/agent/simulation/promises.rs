@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use lastcall::model::{Action, Pod, PodChange};
 
 use super::cluster::{Running, time};
-use super::kubectl;
 use super::routes::{app_of, moves};
-use super::run::{CONSUL_BUFFER, DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, PORTS, SPOT_NOTICE, World};
-use super::scenario::{AppKind, Exposure, Fault, Readiness, Service, Warning};
+use super::run::{CONSUL_BUFFER, DRAIN_TIMEOUT, HEARTBEAT_TIMEOUT, PORTS, SPOT_NOTICE, World, is_withdrawn};
+use super::scenario::{AppKind, Exposure, Fault, Readiness, Service};
+use super::{kubectl, on_call};
 
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
@@ -128,12 +128,6 @@ fn is_pinned_and_refused(world: &World, pod: &Running) -> bool {
         && (spec.kind == AppKind::StatefulSet || !spec.can_overlap())
 }
 
-fn is_withdrawn(world: &World, node: usize) -> bool {
-    world.scenario.notices.iter().any(|(of, at, warning)| {
-        *of == node && matches!(warning, Warning::Request { withdrawn_after } if at + withdrawn_after <= world.now)
-    })
-}
-
 impl Judge {
     pub fn planned(&mut self) -> Result<(), Breach> {
         self.plans += 1;
@@ -158,6 +152,7 @@ impl Judge {
     pub fn permit(&mut self, world: &World, node: usize, action: &Action) -> Result<(), Breach> {
         let now = world.now;
         self.permit_moves(world, node, &moves(action))?;
+        on_call::permit(world, node, action)?;
         match action {
             Action::Heartbeat(hook) | Action::Complete(hook) if hook.name != "lastcall" => {
                 require!(false, GoodNeighbour, "touched hook {}", hook.name)

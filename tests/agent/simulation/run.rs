@@ -41,6 +41,7 @@ enum Happening {
     /// Another drainer tries the node's pods, as it first did at that time.
     Evict(Drainer, u64),
     Withdraw,
+    Pause(bool),
     Reclaim,
     Crash,
     Start,
@@ -163,6 +164,10 @@ impl<'s> World<'s> {
                 Fault::Crash { node, at, down } => [(at, Happening::Crash), (at + down, Happening::Start)]
                     .into_iter()
                     .for_each(|(at, event)| world.at(at, node, event)),
+                Fault::Pause { from, until } => (0..scenario.nodes).for_each(|node| {
+                    world.at(from, node, Happening::Pause(true));
+                    world.at(until, node, Happening::Pause(false));
+                }),
                 Fault::Outage { from, until, .. } => {
                     [from, until].into_iter().for_each(|at| world.at(at, 0, Happening::Wake))
                 }
@@ -219,6 +224,7 @@ impl<'s> World<'s> {
                 again.into_iter().for_each(|at| self.at(at, node, Happening::Evict(drainer, first)));
                 return Ok(false);
             }
+            Happening::Pause(is_paused) => self.cluster.edit_node(node).paused = is_paused,
             Happening::Withdraw => self.cluster.edit_node(node).drain_requested = false,
             Happening::Crash | Happening::Reclaim => {
                 self.cluster.machines[node].alive &= matches!(event, Happening::Crash);
@@ -474,4 +480,10 @@ impl<'s> World<'s> {
         }
         Outcome::Done
     }
+}
+
+pub fn is_withdrawn(world: &World, node: usize) -> bool {
+    world.scenario.notices.iter().any(|(of, at, warning)| {
+        *of == node && matches!(warning, Warning::Request { withdrawn_after } if at + withdrawn_after <= world.now)
+    })
 }

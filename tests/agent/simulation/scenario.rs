@@ -136,6 +136,11 @@ pub enum Fault {
         node: usize,
         ahead: u64,
     },
+    /// Every node is paused.
+    Pause {
+        from: u64,
+        until: u64,
+    },
     /// For good, a policy refuses every patch of a pod.
     PatchesRefused,
     /// For good, the agents may not read this kind.

@@ -39,7 +39,7 @@ impl Shape {
         attached: false,
         delay: 5,
     };
-    /// A crowd in an account of three groups.
+    /// Fifty nodes in an account of three groups.
     pub const FIFTY: Self =
         Self { nodes: 50, leaving: 50, candidates: 3, others: 0, used: 3, surveyed: true, attached: false, delay: 20 };
 }

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use crate::model::WorkloadKind;
 use crate::model::time::seconds;
+use crate::model::{Budget, WorkloadKind};
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
 use crate::plan::routes::{self, Scope};
 use crate::plan::wait::{Wait, WaitKind};
@@ -13,6 +13,7 @@ use crate::plan::wait::{Wait, WaitKind};
 const RETRY_INTERVAL: Duration = seconds(10);
 /// For a pod that may be taken out of traffic for each attempt.
 const ROUTED_RETRY_INTERVAL: Duration = seconds(60);
+const PINNED_FOR: Duration = seconds(5);
 
 pub struct SignalOperator;
 
@@ -31,7 +32,8 @@ impl Step for SignalOperator {
         let is_closed = match leaving.budgets[..] {
             [] => false,
             [budget] => {
-                budget.allowed == 0 && (is_of_operator || budget.is_pinned && kind == Some(WorkloadKind::StatefulSet))
+                budget.allowed == 0
+                    && (is_of_operator || kind == Some(WorkloadKind::StatefulSet) && stays_pinned(subject, budget))
             }
             _ => is_of_operator,
         };
@@ -45,6 +47,16 @@ impl Step for SignalOperator {
         }
         Ok(())
     }
+}
+
+/// A budget with `minAvailable` looks pinned between one pod's end and its successor's creation. An eviction that then got
+/// through would stop a pod that is still in traffic.
+fn stays_pinned(subject: &Subject<'_, '_>, budget: &Budget) -> bool {
+    let (inputs, backend) = (subject.inputs, &subject.leaving.backend);
+    let is_routed =
+        [Scope::Pod, Scope::Endpoints].iter().any(|scope| routes::reaching(inputs, backend, *scope).next().is_some());
+    let since = inputs.picture.pinned_since.get(&budget.uid);
+    budget.is_pinned && (!is_routed || since.is_some_and(|since| inputs.reached(*since + PINNED_FOR)))
 }
 
 pub fn denial(why: &str) -> Wait {

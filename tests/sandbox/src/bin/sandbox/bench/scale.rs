@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures::{StreamExt, stream};
 use sandbox::aws::{Balancer, VPC};
 use sandbox::fleet::{self, Shape};
-use sandbox::{App, Machine, eventually, seconds, tools, until};
+use sandbox::{App, Machine, Run, eventually, seconds, tools, until};
 use serde_json::{Value, json};
 
 use super::{Bench, Figures};
@@ -49,15 +49,15 @@ pub async fn fleet(bench: &Bench<'_>, shape: Shape) -> Figures {
 /// One real agent leads while 1,250 of 5,000 instances leave. The benchmark writes the other Nodes' requests itself.
 pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
     let world = bench.world().await;
-    let (leader, crowd) = (world.machine("leader").await, world.machines(1249).await);
+    let (leader, others) = (world.machine("leader").await, world.machines(1249).await);
     let staying = (0..3750).map(|index| world.launch(&format!("staying-{index}")));
-    let all: Vec<Machine> = crowd.iter().cloned().chain([leader.clone()]).chain(staying).collect();
+    let all: Vec<Machine> = others.iter().cloned().chain([leader.clone()]).chain(staying).collect();
     fleet::make_groups(&world, &all, Shape { delay: 300, ..Shape::FIFTY });
     let groups: Vec<String> = world.aws.account().balancers.values().map(Balancer::arn).collect();
     let agent = world.agent(&leader, &[]).await;
     agent.says("start-up is over").await;
 
-    let board = async || {
+    let publication = async || {
         let shared = world.get("/api/v1/namespaces/{ns}/configmaps/lastcall-survey").await;
         serde_json::from_str::<Value>(shared["data"]["load-balancers"].as_str().unwrap()).unwrap()
     };
@@ -67,16 +67,16 @@ pub async fn leader_of_a_wave(bench: &Bench<'_>) -> Figures {
             let metadata = json!({"labels": {REQUEST: world.name}, "annotations": {REQUEST: request}});
             world.patch_node(machine, json!({"metadata": metadata})).await;
         };
-        stream::iter(crowd.iter().enumerate()).for_each_concurrent(20, post).await;
+        stream::iter(others.iter().enumerate()).for_each_concurrent(20, post).await;
     };
     let began = Instant::now();
     world.aws.account().scale_in(&leader.id);
     ask(&|id, machine| json!([[id, {"discover": {"instance": machine.id}}]]), &json!(0)).await;
     let number = eventually("every search is answered", async || {
-        let board = board().await;
-        let found = board["replies"].as_array()?.iter().filter(|reply| reply[0]["found"]["soFar"]["unread"] == 0);
-        (found.map(|reply| reply[1].as_array().unwrap().len()).sum::<usize>() >= crowd.len())
-            .then(|| board["number"].clone())
+        let publication = publication().await;
+        let found = publication["replies"].as_array()?.iter().filter(|reply| reply[0]["found"]["soFar"]["unread"] == 0);
+        (found.map(|reply| reply[1].as_array().unwrap().len()).sum::<usize>() >= others.len())
+            .then(|| publication["number"].clone())
     })
     .await;
     let deregistrations = |id: usize, machine: &Machine| {
@@ -127,7 +127,7 @@ pub async fn commands(bench: &Bench<'_>) -> Figures {
             App::deployment(&format!("app-{index}"), 2).service(json!({})).budget(json!({"maxUnavailable": 1}))
         }))
         .await;
-    world.machines(998).await;
+    world.machines(4998).await;
     world.join(&empty).await;
     world.agent(&empty, &[]).await.says("start-up is over").await;
     let _agent = world.agent(&empty, &[]).await;
@@ -135,12 +135,16 @@ pub async fn commands(bench: &Bench<'_>) -> Figures {
     for (figure, arguments) in [
         ("plan, s", ["plan", &busy.node].as_slice()),
         ("status, s", &["status"]),
+        ("status of a node, s", &["status", &busy.node]),
+        ("pause, s", &["pause"]),
+        ("resume, s", &["resume", "--all"]),
+        ("history, s", &["history"]),
         ("check, s", &["check", "--remote", "--node-name", &busy.node]),
         ("drain of an empty node, s", &["drain", &empty.node]),
         ("undrain, s", &["undrain", &empty.node]),
     ] {
         let began = Instant::now();
-        let run = world.lastcall(arguments).await;
+        let run = Run::of(world.command(None).await.env_remove("LASTCALL_NAMESPACE").args(arguments)).await;
         assert_eq!(run.code, 0, "{run:?}");
         figures.push((figure, began.elapsed().as_secs_f64()));
     }
