@@ -107,6 +107,8 @@ pub struct Member {
     /// If not, as in a dry run, it writes nothing to Kubernetes.
     may_share: bool,
     random: fastrand::Rng,
+    /// From when the reads of Auto Scaling are spread, and over how many nodes.
+    spread: Option<(Time, u32)>,
     /// From 0 to 1, among the nodes that drain together.
     place: f64,
     clients: Clients,
@@ -137,6 +139,7 @@ impl Member {
             clients: Clients::default(),
             node: None,
             active: None,
+            spread: None,
             first: None,
             election: Election::new(Office::LOAD_BALANCERS, identity),
             banned_until: Time::default(),
@@ -402,12 +405,17 @@ impl Member {
         let is_counted = self.is_alone
             || self.follower.draining_nodes().is_some()
             || self.term.as_ref().is_some_and(|term| term.is_ready(clock));
-        let spread = AUTO_SCALING_SPACING * self.draining_nodes().saturating_sub(FEW_NODES);
+        // The count falls as nodes finish, which must not let the others' reads go all at once.
+        let earlier = self.spread.filter(|_| self.active.is_some() || !self.clients.held.is_empty());
+        let begun = earlier.or(self.active.map(|(since, _)| (since, 0)));
+        self.spread = begun.map(|(since, most)| (since, most.max(self.draining_nodes())));
+        let is_counted = is_counted || self.active.is_none();
         let Clients { held, all, .. } = &mut self.clients;
-        let is_due = |(client, action): &mut (ClientId, Action)| match (action, self.active) {
+        let is_due = |(client, action): &mut (ClientId, Action)| match (action, self.spread) {
             (Action::Register(..), _) => self.follower.may_register(clock) && !self.worker.is_deregistering(),
             (_, Some((since, _))) if self.may_share && !is_counted => clock.reached(since + COUNT_WAIT),
-            (_, Some((since, _))) => {
+            (_, Some((since, nodes))) => {
+                let spread = AUTO_SCALING_SPACING * nodes.saturating_sub(FEW_NODES);
                 let has_hook = all.get(client).is_some_and(|client| client.situation.has_hook);
                 clock.reached(
                     since + if has_hook { spread.min(LONGEST_HOOK_SPREAD) } else { spread }.mul_f64(self.place),

@@ -36,7 +36,7 @@ const LARGEST_HEAD: usize = 16 * 1024;
 /// One for each review that is under way.
 const MOST_CONNECTIONS: usize = 1000;
 /// Each takes 40 KiB once its handshake begins. More would be no quicker, since they share their reads.
-const MOST_AT_ONCE: usize = 24;
+const MOST_AT_ONCE: usize = 48;
 /// For a handshake, a review's head, its body, and the reviews under way at the end.
 const TIMEOUT: Duration = seconds(3);
 

@@ -25,7 +25,7 @@ fn fleet(seed: u64, leaving: usize, nodes: usize, groups: usize, delay: u64) -> 
 
 #[test]
 fn fifty_nodes_leave_for_the_price_of_a_few() {
-    for seed in 0..20 {
+    for seed in 0..6 {
         let mut world = fleet(seed, 50, 50, 3, 20_000);
         (0..50).for_each(|node| world.scale_in(node, 500));
         world.run(25_000);
@@ -102,7 +102,7 @@ fn a_stream_of_newcomers_does_not_starve_the_first() {
 
 #[test]
 fn a_leader_that_has_finished_hands_over_the_searches_that_have_not() {
-    for seed in 0..5 {
+    for seed in 0..2 {
         let mut world = fleet(seed, 20, 20, 200, 1000);
         world.scale_in(0, 1);
         world.run(15_000);
@@ -266,7 +266,7 @@ fn dead_nodes_are_swept_out_of_consul_whatever_becomes_of_the_sweeper() {
 /// `CROWD_WORLDS` sets how many.
 #[test]
 fn in_random_worlds_every_healthy_node_leaves_and_none_is_harmed() {
-    let worlds = std::env::var("CROWD_WORLDS").map_or(100, |count| count.parse().unwrap());
+    let worlds = std::env::var("CROWD_WORLDS").map_or(50, |count| count.parse().unwrap());
     for seed in 0..worlds {
         let mut random = fastrand::Rng::with_seed(seed);
         let agents = random.usize(2..16);

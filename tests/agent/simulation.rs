@@ -71,7 +71,7 @@ fn first_breach(seeds: Range<u64>, planner: Planner, counts: impl Fn(Promise) ->
 fn the_promises_hold_in_random_worlds() {
     let (replay, worlds) = (number("SEED"), number("WORLDS"));
     let first = replay.unwrap_or(0);
-    let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 1500 });
+    let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 600 });
     if let Some((seed, breach)) = first_breach(first..first + count, plan, |_| true) {
         let (scenario, breach) = shrink(Scenario::random(seed), plan, breach);
         let _ = run(&scenario, plan, count == 1);

@@ -7,7 +7,7 @@ use crate::model::time::{Time, backoff, millis, seconds};
 
 /// Questions are answered once no more have come for this long, or the first has waited the longest.
 const QUIET: Duration = millis(250);
-const LONGEST_GATHERING: Duration = millis(800);
+const LONGEST_GATHERING: Duration = millis(1000);
 
 pub struct Pace {
     spacing: Duration,
