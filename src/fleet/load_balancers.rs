@@ -40,7 +40,7 @@ const LINGER: Duration = seconds(30);
 /// A leader that resigned because its calls failed does not stand again for this long.
 const BAN: Duration = seconds(60);
 /// Reads of Auto Scaling wait this long at most to learn how many nodes drain.
-const COUNT_WAIT: Duration = seconds(1);
+const COUNT_WAIT: Duration = seconds(5);
 /// Each node past the first few adds this to the time over which draining nodes first read Auto Scaling.
 const AUTO_SCALING_SPACING: Duration = millis(100);
 const FEW_NODES: u32 = 10;
@@ -402,18 +402,21 @@ impl Member {
 
     /// Lets the drains' own calls go: registrations once nothing can undo them, and reads of Auto Scaling spread out.
     fn release_held(&mut self, clock: &Clock, calls: &mut Vec<Call>) {
+        // A count from before the leader saw this node's request may lack most of the others too.
+        let is_seen =
+            |publication: &Arc<Publication>| self.clients.open.keys().any(|id| publication.reply(*id).is_some());
         let is_counted = self.is_alone
-            || self.follower.draining_nodes().is_some()
+            || self.clients.open.is_empty()
+            || self.follower.draining_nodes().is_some() && self.follower.publication.as_ref().is_some_and(is_seen)
             || self.term.as_ref().is_some_and(|term| term.is_ready(clock));
         // The count falls as nodes finish, which must not let the others' reads go all at once.
         let earlier = self.spread.filter(|_| self.active.is_some() || !self.clients.held.is_empty());
         let begun = earlier.or(self.active.map(|(since, _)| (since, 0)));
         self.spread = begun.map(|(since, most)| (since, most.max(self.draining_nodes())));
-        let is_counted = is_counted || self.active.is_none();
         let Clients { held, all, .. } = &mut self.clients;
         let is_due = |(client, action): &mut (ClientId, Action)| match (action, self.spread) {
             (Action::Register(..), _) => self.follower.may_register(clock) && !self.worker.is_deregistering(),
-            (_, Some((since, _))) if self.may_share && !is_counted => clock.reached(since + COUNT_WAIT),
+            (_, Some((since, _))) if self.may_share && !is_counted && !clock.reached(since + COUNT_WAIT) => false,
             (_, Some((since, nodes))) => {
                 let spread = AUTO_SCALING_SPACING * nodes.saturating_sub(FEW_NODES);
                 let has_hook = all.get(client).is_some_and(|client| client.situation.has_hook);

@@ -48,8 +48,8 @@ fn a_quarter_of_five_thousand_nodes_leave_within_one_spot_notice() {
     assert!(slowest <= 30_000 && world.account.throttled <= 10, "{} throttled", world.account.throttled);
     assert_eq!(world.drained(), 1250);
     assert!(largest < MIB / 4 && traffic < 2500);
-    let busiest = world.account.busiest_second_of_auto_scaling();
-    assert!(busiest <= 250, "{busiest} calls in one second");
+    let reads = &world.account.auto_scaling_reads;
+    assert!(reads.values().all(|count| *count <= 250), "{reads:?}");
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn reads_of_a_crowd_share_one_budget() {
     (0..100).for_each(|node| world.scale_in(node, 500));
     world.run(66_000);
     assert_eq!((world.account.completed.len(), world.account.throttled), (100, 0));
-    assert!(world.account.busiest_second_of_auto_scaling() <= 100);
+    assert!(world.account.auto_scaling_reads.values().all(|count| *count <= 100));
 }
 
 #[test]

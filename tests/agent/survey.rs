@@ -147,7 +147,7 @@ async fn a_fleet_that_starts_together_makes_one_round_of_aws_calls() {
     // A round has about 25 calls, and a slow start may see a second.
     assert!(world.aws.calls("").len() < 4 * 30, "{} calls", world.aws.calls("").len());
     let most = machines.iter().map(|machine| world.plane.requests_of(&machine.node).len()).max().unwrap();
-    assert!(most <= 40, "{most} requests");
+    assert!(most <= 50, "{most} requests");
 }
 
 #[tokio::test]

@@ -52,6 +52,15 @@ def check_never_refused() -> None:
     entries = [json.loads(line) for line in kubernetes.AUDIT_LOG.read_text().split("\n")[:-1]]
     if not any(entry.get("objectRef", {}).get("subresource") == "eviction" for entry in entries):
         raise Failure("the audit log shows no eviction by the chart's service account")
-    for entry in entries:
-        if entry.get("responseStatus", {}).get("code") == 403:
-            raise Failure(f"an agent was refused: {entry['responseStatus']['message']}")
+    refused = {
+        f"{entry['verb']} {entry['requestURI']}"
+        for entry in entries
+        if entry.get("responseStatus", {}).get("code") == 403 and not _is_meant_to_be_refused(entry["requestURI"])
+    }
+    if refused:
+        raise Failure("an agent was refused:\n  " + "\n  ".join(sorted(refused)))
+
+
+def _is_meant_to_be_refused(uri: str) -> bool:
+    """The checks try whether the identity is confined, and `lastcall check` looks for the agents in every namespace."""
+    return (uri.startswith("/api/v1/nodes/") and "dryRun=All" in uri) or uri.startswith("/api/v1/configmaps?")

@@ -61,7 +61,8 @@ pub struct Account {
     pub throttled: u32,
     spent: [f64; 2],
     refilled: u64,
-    auto_scaling_reads: BTreeMap<u64, u32>,
+    /// By second.
+    pub auto_scaling_reads: BTreeMap<u64, u32>,
     /// The groups that a node has registered with again, since it was last told to leave.
     pub rejoined: BTreeSet<(usize, usize)>,
 }
@@ -90,10 +91,6 @@ impl Account {
     /// When it left the last of its groups.
     pub fn out(&self, node: usize) -> Option<u64> {
         (0..self.used).try_fold(0, |last, group| Some(last.max(*self.deregistered.get(&(node, group))?)))
-    }
-
-    pub fn busiest_second_of_auto_scaling(&self) -> u32 {
-        self.auto_scaling_reads.values().copied().max().unwrap_or(0)
     }
 
     fn admit(&mut self, buckets: usize, now: u64) -> bool {
