@@ -25,6 +25,7 @@ tests:
       - {series: 'lastcall_gate_call_failures_total{operation="probe"}', values: 0+1x30}
       - {series: lastcall_drain_start_time_seconds, values: 60+0x30}
       - {series: 'lastcall_load_balancer_denied{name="web"}', values: 1+0x30}
+      - {series: 'lastcall_auto_scaling_group_without_hook{name="late"}', values: 1+0x30}
       - {series: 'lastcall_drain_apps_hurt{harm="down"}', values: 0+0x20 1 stale}
       - {series: 'lastcall_call_failures_total{operation="poll_imds"}', values: 0+1x30}
       - {series: 'lastcall_events_total{reason="ForcedDeletion"}', values: _x25 1+0x5}
@@ -38,6 +39,7 @@ tests:
           - {labels: '{alertname="LastcallCheckFailed"}', value: 1}
           - {labels: '{alertname="LastcallGateNotReached"}', value: 1}
           - {labels: '{alertname="LastcallGateFailing"}', value: 1}
+          - {labels: '{alertname="LastcallGroupWithoutHook"}', value: 1}
           - {labels: '{alertname="LastcallCallsFailing"}', value: 1}
           - {labels: '{alertname="LastcallLoadBalancerDenied"}', value: 1}
           - {labels: '{alertname="LastcallDrainSlow"}', value: 1}

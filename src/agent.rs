@@ -4,6 +4,7 @@ pub mod bookkeeping;
 mod consul_sweep;
 pub mod engine;
 mod execute;
+mod launch_hooks;
 pub mod load_balancers;
 mod probes;
 mod recheck;
@@ -22,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::engine::Engine;
+use self::launch_hooks::LaunchHooks;
 use self::load_balancers::LoadBalancers;
 use self::relay::RunningRelay;
 use self::start_up::StartUp;
@@ -67,11 +69,12 @@ pub async fn run(mut config: Config, access: &Access) -> Result<()> {
         let mut engine = Engine::new(services.clone(), &load_balancers, instance.clone(), node, config.dry_run);
         let observer = engine.observer();
         let relay = start_relay(&config, &services, &load_balancers, &engine);
+        let launch_hooks = (!config.dry_run).then(|| LaunchHooks::new(services.clone()));
         let _start_up =
             JoinSet::from_iter([StartUp::new(services.clone(), instance.clone(), &config).run(load_balancers)]);
         let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
-            () = steer(&mut engine, relay, &config, &metrics, &mut signals) => Ok(()),
+            () = steer(&mut engine, relay, launch_hooks, &config, &metrics, &mut signals) => Ok(()),
             error = imds.poll(&instance.id, &observer, &imds_failed) => Err(error),
         }
     };
@@ -122,6 +125,7 @@ fn start_relay(
 async fn steer(
     engine: &mut Engine,
     mut relay: Option<RunningRelay>,
+    mut launch_hooks: Option<LaunchHooks>,
     config: &Config,
     metrics: &Metrics,
     signals: &mut Signals,
@@ -142,6 +146,7 @@ async fn steer(
             }
         }
         relay.iter_mut().for_each(|relay| relay.follow(engine));
+        launch_hooks.iter_mut().for_each(|hooks| hooks.follow(engine));
         let is_reported = engine.books.plan.may_terminate && !engine.books.has_call_in_flight();
         if exit_by.is_some_and(|deadline| is_reported || Time::now() > deadline) {
             return;

@@ -1,10 +1,13 @@
 //! The AWS adapter.
 
 mod autoscaling;
+mod changes;
 mod ec2;
 pub mod imds;
 mod load_balancers;
 mod queue;
+mod resources;
+mod signed;
 
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
@@ -15,8 +18,11 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use crate::model::AWS_CALL_TIMEOUT;
+use crate::model::time::{backoff, seconds};
 
 pub use autoscaling::is_load_balancer;
+
+const MOST_RETRIES: u32 = 8;
 
 #[derive(Clone)]
 pub struct Aws {
@@ -30,9 +36,15 @@ pub struct Aws {
 impl Aws {
     /// Uses the SDK's credential chain. `region` applies if neither the environment nor the profile names one.
     pub async fn connect(region: Option<String>) -> Self {
-        let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
-            .or_else(ProfileFileRegionProvider::new())
-            .or_else(region.map(Region::new));
+        Self::load(configured_region().or_else(region.map(Region::new))).await
+    }
+
+    /// For a command, whose user's profile may well name another region than the cluster's.
+    pub async fn connect_in(region: Option<String>) -> Self {
+        Self::load(RegionProviderChain::first_try(region.map(Region::new)).or_else(configured_region())).await
+    }
+
+    async fn load(region: RegionProviderChain) -> Self {
         let config = aws_config::defaults(BehaviorVersion::v2026_12_14())
             .region(region)
             // Callers retry, because only they know the deadline.
@@ -49,12 +61,32 @@ impl Aws {
         }
     }
 
+    pub fn region(&self) -> Option<&str> {
+        self.config.region().map(AsRef::as_ref)
+    }
+
     pub fn partition(&self) -> &'static str {
-        match self.config.region().map_or("", |region| region.as_ref()) {
+        match self.region().unwrap_or_default() {
             region if region.starts_with("cn-") => "aws-cn",
             region if region.starts_with("us-gov-") => "aws-us-gov",
             _ => "aws",
         }
+    }
+}
+
+fn configured_region() -> RegionProviderChain {
+    RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new()).or_else(ProfileFileRegionProvider::new())
+}
+
+/// For work that has no deadline and makes many calls in a row.
+pub async fn retry_throttled<T, F: Future<Output = Result<T, Failure>>>(call: impl Fn() -> F) -> Result<T, Failure> {
+    let mut failures = 0;
+    loop {
+        match Box::pin(call()).await {
+            Err(failure) if failure.is_throttled() && failures < MOST_RETRIES => failures += 1,
+            result => return result,
+        }
+        tokio::time::sleep(backoff(failures, seconds(5), fastrand::f64())).await;
     }
 }
 
@@ -82,6 +114,11 @@ impl Failure {
         self.code.starts_with("AccessDenied") || self.code == "UnauthorizedOperation"
     }
 
+    /// As AWS names it. It may be another than the call's own, such as the right to tag.
+    pub fn denied_action(&self) -> Option<&str> {
+        self.message.split_once("not authorized to perform: ")?.1.split([' ', '"', '<']).next()
+    }
+
     /// The caller was let in, and the request itself was found wanting.
     pub fn is_invalid_request(&self) -> bool {
         self.is_invalid_target()
@@ -102,14 +139,13 @@ impl Failure {
     }
 }
 
-impl<E, R> From<SdkError<E, R>> for Failure
-where
-    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-    R: std::fmt::Debug + Send + Sync + 'static,
-{
-    fn from(error: SdkError<E, R>) -> Self {
+impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> From<SdkError<E>> for Failure {
+    fn from(error: SdkError<E>) -> Self {
         match error.code() {
             Some(code) => Self::refused(code, error.message().unwrap_or_default()),
+            None if error.raw_response().is_some_and(|answer| answer.status().as_u16() == 403) => {
+                Self::refused("AccessDenied", "403 Forbidden, with no reason")
+            }
             None => Self::unanswered(anyhow::Error::new(error).root_cause()),
         }
     }

@@ -1,9 +1,12 @@
 //! Finds what would go wrong in a drain, before there is one.
 
+pub mod agents;
+pub mod apps;
 mod cloud;
 pub mod cluster;
 mod consul;
 mod gate;
+pub mod hooks;
 mod host;
 pub mod load_balancer_rights;
 mod pause;
@@ -21,7 +24,7 @@ pub use pause::check_pause;
 pub use shared::share;
 pub use start::at_start;
 
-pub const IAM_FIX: &str = "attach the policy that lastcall iam-policy prints";
+pub const IAM_FIX: &str = "run lastcall setup, or attach the policy that lastcall iam-policy prints";
 pub const HOP_LIMIT_HINT: &str = "a pod off the host network needs a hop limit of 2: aws ec2 modify-instance-metadata-options --http-put-response-hop-limit 2";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +34,9 @@ pub struct Finding {
     pub message: String,
     #[serde(rename = "mend", default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// All that it is about, where the message may name only some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,7 +50,11 @@ pub enum Level {
 
 impl Finding {
     fn new(check: &str, level: Level, message: impl ToString, fix: Option<String>) -> Self {
-        Self { check: check.to_owned(), level, message: message.to_string(), fix }
+        Self { check: check.to_owned(), level, message: message.to_string(), fix, names: Vec::new() }
+    }
+
+    fn naming(self, names: Vec<String>) -> Self {
+        Self { names, ..self }
     }
 
     pub fn ok(check: &str, message: impl ToString) -> Self {
@@ -62,4 +72,10 @@ impl Finding {
     pub fn failed(check: &str, message: impl ToString, fix: impl ToString) -> Self {
         Self::new(check, Level::Failed, message, Some(fix.to_string()))
     }
+}
+
+fn name_some(names: &[String]) -> String {
+    const NAMED: usize = 10;
+    let rest = names.len().saturating_sub(NAMED);
+    names[..names.len() - rest].join(", ") + &if rest > 0 { format!(", and {rest} more") } else { String::new() }
 }

@@ -2,15 +2,19 @@
 
 pub mod check;
 pub mod drain;
+mod forecast;
 pub mod history;
 pub mod iam_policy;
+pub mod migrate;
 pub mod pause;
 pub mod plan;
 mod print;
 pub mod prune;
+pub mod setup;
 pub mod status;
 pub mod undrain;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -56,9 +60,13 @@ async fn connect_to_agents(access: &Access, is_needed: bool) -> Result<Kubernete
     }
 }
 
-/// The settings of that Node's agent, but for those in `own`. Also returns the flags that came from the agent.
-async fn agents_config(kubernetes: &Kubernetes, node: &Node, own: &Settings) -> Result<(Config, Map<String, Value>)> {
-    let (settings, theirs) = shared::fill_in(kubernetes, &node.pool, own).await?;
+/// The settings of that node pool's agents, but for those in `own`. Also returns the flags that came from the agents.
+async fn agents_config(kubernetes: &Kubernetes, pool: &str, own: &Settings) -> Result<(Config, Map<String, Value>)> {
+    config_from(&kubernetes.config_map(SHARED).await.unwrap_or_default().entries, pool, own)
+}
+
+fn config_from(entries: &BTreeMap<String, String>, pool: &str, own: &Settings) -> Result<(Config, Map<String, Value>)> {
+    let (settings, theirs) = shared::fill_in(entries, pool, own)?;
     Ok((Config::from_environment(&settings, &AgentSettings::default())?, theirs))
 }
 

@@ -115,9 +115,13 @@ impl Reader {
         let mut target_groups: Vec<String> =
             groups.filter_map(|name| self.read("--target-group", &Some(name.to_owned()), as_given)).collect();
         let hook_pattern = self.read("--lifecycle-hook", &settings.lifecycle_hook, as_given);
+        let launch_hook_pattern = self.read("--launch-hook", &settings.launch_hook, as_given);
         target_groups.sort();
         Policy {
             hook_pattern: WildMatch::new_case_insensitive(hook_pattern.as_deref().unwrap_or("lastcall*")),
+            launch_hook_pattern: WildMatch::new_case_insensitive(
+                launch_hook_pattern.as_deref().unwrap_or("lastcall-launch*"),
+            ),
             queue_url: self.read("--queue-url", &settings.queue_url, parse_queue_url),
             drain_timeout: self.read("--drain-timeout", &settings.drain_timeout, parse_timeout),
             surge_timeout: self.read("--surge-timeout", &settings.surge_timeout, parse_timeout).unwrap_or(seconds(300)),

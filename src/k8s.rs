@@ -1,6 +1,7 @@
 //! The Kubernetes adapter.
 
 mod advice;
+mod agents;
 mod calls;
 mod connection;
 mod events;
@@ -8,7 +9,6 @@ pub mod facts;
 pub mod gate;
 mod history;
 mod listing;
-mod namespaces;
 mod pause;
 pub mod raw;
 mod scheduling;
@@ -86,6 +86,10 @@ impl Kubernetes {
     pub fn in_namespace(mut self, namespace: String) -> Self {
         Arc::make_mut(&mut self.config).default_namespace = namespace;
         self
+    }
+
+    pub fn on_new_connection(&self) -> Self {
+        Self { client: (self.connector)(), ..self.clone() }
     }
 
     pub fn namespace(&self) -> &str {

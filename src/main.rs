@@ -41,8 +41,13 @@ async fn run(Cli { command, cluster }: Cli) -> Result<bool> {
             logging::start(config.logging);
             Box::pin(lastcall::gate::run(config, access)).await.map(|()| true)
         }
+        Command::Setup(arguments) => {
+            configure(&arguments.settings())?;
+            Box::pin(commands::setup::run(access, &arguments)).await
+        }
+        Command::Migrate { file, output } => commands::migrate::run(&file, output.format),
         Command::Check { remote, output, settings } => {
-            Box::pin(commands::check::run(configure(&settings)?, access, remote, output.format)).await
+            Box::pin(commands::check::run(configure(&settings)?, &settings, access, remote, output.format)).await
         }
         Command::Plan { node, notice, output, settings } => {
             configure(&settings)?;

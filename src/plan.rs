@@ -12,6 +12,7 @@ mod finish;
 mod history;
 mod hook;
 mod inputs;
+pub mod launch_hooks;
 mod lifetime;
 mod load_balancers;
 mod node;

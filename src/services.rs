@@ -32,7 +32,8 @@ impl Services {
         reporter: Reporter,
     ) -> Arc<Self> {
         let (policy, consul) = (config.policy.clone(), config.consul.clone());
-        Arc::new(Self { policy, kubernetes, aws: Aws::connect(region).await, imds, consul, reporter })
+        let aws = if imds.is_some() { Aws::connect(region).await } else { Aws::connect_in(region).await };
+        Arc::new(Self { policy, kubernetes, aws, imds, consul, reporter })
     }
 }
 

@@ -88,14 +88,17 @@ impl Bookkeeping {
         Work { watches_to_stop, watches_to_start, calls, orders }
     }
 
-    fn situation(&self, now: Time) -> Situation {
+    pub fn own_node(&self) -> Option<&Node> {
         let views = self.picture.views.iter().filter(|(query, _)| query.kind == Kind::Node);
         let mut nodes = views
             .filter_map(|(_, view)| view.objects.as_ref())
             .flat_map(BTreeMap::values)
             .filter_map(Node::from_object);
-        let own = nodes.find(|node| node.instance_id() == Some(&self.picture.instance.id));
-        let drain = self.plan.saved.drain.as_ref();
+        nodes.find(|node| node.instance_id() == Some(&self.picture.instance.id))
+    }
+
+    fn situation(&self, now: Time) -> Situation {
+        let (own, drain) = (self.own_node(), self.plan.saved.drain.as_ref());
         Situation {
             node: own.map(|node| (node.name.clone(), node.has_load_balancer_request)),
             can_lead: drain.is_some_and(|drain| {

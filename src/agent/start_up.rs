@@ -17,7 +17,7 @@ use crate::model::{Instance, Node};
 use crate::services::{Services, candidates};
 
 /// A fleet's checks and its first discovery are spread over this long. Notices are heard from the first moment.
-const SPREAD: Duration = seconds(15);
+pub const SPREAD: Duration = seconds(15);
 /// Checks that have failed are run again about this often.
 const RETRY_INTERVAL: Duration = seconds(300);
 
@@ -43,7 +43,7 @@ impl StartUp {
         let mut failed = self.check(&BTreeSet::new()).await;
         if !dry_run && !candidates(&services.kubernetes).await.whole {
             load_balancers.discover_cluster(false).await;
-            recheck::show(services, Box::pin(recheck::find_denied(services)).await);
+            services.reporter.metrics.show_denied(&Box::pin(recheck::find_denied(services)).await);
         }
         tracing::debug!("start-up is over");
         let recheck = || recheck::run(services.clone(), load_balancers, instance.id.clone(), self.recheck_interval);

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use aws_sdk_autoscaling::types::RetentionAction;
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LifecycleState, RetentionAction};
 
-use super::{Aws, Failure};
+use super::{Aws, Failure, retry_throttled};
 use crate::model::notice::HookName;
 use crate::model::time::signed_seconds;
-use crate::model::{GroupFacts, Hook, Membership, Outcome, TargetGroup};
+use crate::model::{GroupFacts, Hook, Hooks, Membership, Outcome, TargetGroup};
+
+pub(super) const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
+pub(super) const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 impl Aws {
     pub async fn membership(&self, instance: &str) -> Result<Option<Membership>, Failure> {
@@ -20,40 +23,28 @@ impl Aws {
         }))
     }
 
-    /// The Auto Scaling groups that these instances are in.
-    pub async fn groups_of(&self, instances: &[String]) -> Result<BTreeSet<String>, Failure> {
-        const MOST_IDS: usize = 50;
-        let mut groups = BTreeSet::new();
-        for ids in instances.chunks(MOST_IDS) {
-            let answer =
-                self.autoscaling.describe_auto_scaling_instances().set_instance_ids(Some(ids.to_vec())).send().await?;
-            groups.extend(
-                answer
-                    .auto_scaling_instances
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|details| details.auto_scaling_group_name),
-            );
-        }
-        Ok(groups)
-    }
-
-    pub async fn termination_hooks(&self, group: &str) -> Result<Vec<Hook>, Failure> {
+    pub async fn hooks(&self, group: &str) -> Result<Hooks, Failure> {
         let answer = self.autoscaling.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await?;
-        let hooks = answer.lifecycle_hooks.into_iter().flatten();
-        let hooks = hooks
-            .filter(|hook| hook.lifecycle_transition() == Some("autoscaling:EC2_INSTANCE_TERMINATING"))
-            .map(|hook| {
-                let heartbeat = signed_seconds(hook.heartbeat_timeout.unwrap_or(3600).max(1));
-                Hook {
+        let mut hooks = Hooks::default();
+        for hook in answer.lifecycle_hooks.into_iter().flatten() {
+            let heartbeat = signed_seconds(hook.heartbeat_timeout.unwrap_or(3600).max(1));
+            match hook.lifecycle_transition() {
+                Some(LAUNCHING) => hooks.launch.extend(hook.lifecycle_hook_name),
+                Some(TERMINATING) => hooks.termination.push(Hook {
                     abandons: hook.default_result() != Some("CONTINUE"),
                     global_timeout: hook.global_timeout.map_or(heartbeat * 100, signed_seconds),
                     heartbeat,
                     name: hook.lifecycle_hook_name.unwrap_or_default(),
                     target_arn: hook.notification_target_arn,
-                }
-            });
-        Ok(hooks.collect())
+                }),
+                _ => {}
+            }
+        }
+        Ok(hooks)
+    }
+
+    pub async fn termination_hooks(&self, group: &str) -> Result<Vec<Hook>, Failure> {
+        Ok(self.hooks(group).await?.termination)
     }
 
     /// The group's own load balancers. The quota of 50 of each kind fits in one page.
@@ -91,18 +82,21 @@ impl Aws {
     pub async fn group_facts(&self, group: &str, with_instances: bool) -> Result<GroupFacts, Failure> {
         let call = self.autoscaling.describe_auto_scaling_groups().auto_scaling_group_names(group);
         let answer = call.include_instances(with_instances).send().await?;
-        let Some(group) = answer.auto_scaling_groups().first() else { return Ok(GroupFacts::default()) };
-        let clusters = group.tags().iter().filter_map(|tag| match (tag.key()?, tag.value()?) {
-            ("eks:cluster-name" | "KubernetesCluster", name) => Some(name),
-            (key, "owned") => key.strip_prefix("kubernetes.io/cluster/"),
-            _ => None,
-        });
-        let triggers = group.instance_lifecycle_policy().and_then(|policy| policy.retention_triggers());
-        Ok(GroupFacts {
-            retains: triggers.and_then(|triggers| triggers.terminate_hook_abandon()) == Some(&RetentionAction::Retain),
-            instances: group.instances().iter().filter_map(|instance| instance.instance_id.clone()).collect(),
-            clusters: clusters.map(str::to_owned).collect(),
-        })
+        Ok(answer.auto_scaling_groups.into_iter().flatten().next().map(group_facts).unwrap_or_default())
+    }
+
+    /// Every group of the account in this region.
+    pub async fn all_groups(&self) -> Result<Vec<GroupFacts>, Failure> {
+        let (mut groups, mut token) = (Vec::new(), None);
+        loop {
+            let call = self.autoscaling.describe_auto_scaling_groups().max_records(100).set_next_token(token);
+            let page = retry_throttled(|| async { Ok(call.clone().send().await?) }).await?;
+            groups.extend(page.auto_scaling_groups.into_iter().flatten().map(group_facts));
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(groups);
+            }
+        }
     }
 
     pub async fn heartbeat(&self, hook: &HookName, instance: &str) -> Result<Outcome, Failure> {
@@ -117,6 +111,26 @@ impl Aws {
             .auto_scaling_group_name(&hook.group)
             .lifecycle_action_result(result);
         acted(call.lifecycle_hook_name(&hook.name).instance_id(instance).send().await.map(drop).map_err(Failure::from))
+    }
+}
+
+fn group_facts(group: AutoScalingGroup) -> GroupFacts {
+    let triggers = group.instance_lifecycle_policy().and_then(|policy| policy.retention_triggers());
+    let is_in_service = |instance: &Instance| instance.lifecycle_state == Some(LifecycleState::InService);
+    let attached = group.target_group_arns().iter().chain(group.load_balancer_names());
+    GroupFacts {
+        retains: triggers.and_then(|triggers| triggers.terminate_hook_abandon()) == Some(&RetentionAction::Retain),
+        instances: group.instances().iter().filter_map(|instance| instance.instance_id.clone()).collect(),
+        has_instance_in_service: group.instances().iter().any(is_in_service),
+        attached: attached.cloned().map(TargetGroup).collect(),
+        has_warm_pool: group.warm_pool_configuration.is_some(),
+        name: group.auto_scaling_group_name.unwrap_or_default(),
+        tags: group
+            .tags
+            .into_iter()
+            .flatten()
+            .filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())))
+            .collect(),
     }
 }
 

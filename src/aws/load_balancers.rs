@@ -6,7 +6,7 @@ use aws_sdk_elasticloadbalancing::types::{Instance, InstanceState, LoadBalancerD
 use aws_sdk_elasticloadbalancingv2::types::{TargetDescription, TargetHealthDescription};
 
 use super::{Aws, Failure};
-use crate::model::iam::Tags;
+use crate::model::Tags;
 use crate::model::time::{seconds, signed_seconds};
 use crate::model::{GroupSummary, Health, Target, TargetGroup, TargetHealth, TargetType};
 

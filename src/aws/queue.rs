@@ -9,6 +9,7 @@ use super::{Aws, Failure};
 use crate::model::time::{Time, millis, seconds};
 use crate::model::{AWS_CALL_TIMEOUT, QueueMessage, VISIBILITY};
 
+pub(super) const NO_QUEUE: &[&str] = &["AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist"];
 const LONGEST_POLL: Duration = seconds(20);
 
 impl Aws {
@@ -46,15 +47,22 @@ impl Aws {
 
     /// How many receives the queue allows a message before it moves it to a dead-letter queue.
     pub async fn redrive_limit(&self, url: &str) -> Result<Option<u64>, Failure> {
-        let answer = self
-            .queue
-            .get_queue_attributes()
-            .queue_url(url)
-            .attribute_names(QueueAttributeName::RedrivePolicy)
-            .send()
-            .await?;
-        let policy = answer.attributes().and_then(|all| all.get(&QueueAttributeName::RedrivePolicy));
-        let policy: Option<serde_json::Value> = policy.and_then(|policy| serde_json::from_str(policy).ok());
-        Ok(policy.and_then(|policy| policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok()))
+        let policy = self.queue_attribute(url, QueueAttributeName::RedrivePolicy).await?;
+        let policy: serde_json::Value = serde_json::from_str(&policy).unwrap_or_default();
+        Ok(policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok())
+    }
+
+    /// The customer-managed KMS key that encrypts the queue, if one does.
+    pub async fn queue_key(&self, url: &str) -> Result<Option<String>, Failure> {
+        match self.queue_attribute(url, QueueAttributeName::KmsMasterKeyId).await {
+            Ok(key) => Ok(Some(key).filter(|key| !key.is_empty() && !key.contains("alias/aws/"))),
+            Err(failure) => failure.means(NO_QUEUE, None),
+        }
+    }
+
+    /// Empty if it is not set.
+    pub(super) async fn queue_attribute(&self, url: &str, name: QueueAttributeName) -> Result<String, Failure> {
+        let answer = self.queue.get_queue_attributes().queue_url(url).attribute_names(name.clone()).send().await?;
+        Ok(answer.attributes.and_then(|mut all| all.remove(&name)).unwrap_or_default())
     }
 }

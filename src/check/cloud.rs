@@ -1,8 +1,8 @@
 //! The AWS side: permissions, the hook, the load balancers and the queue.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
+use super::hooks::judge_hooks;
 use super::load_balancer_rights::{self, NO_INSTANCE, no_target};
 use super::{Finding, IAM_FIX};
 use crate::aws::{Failure, is_load_balancer};
@@ -11,7 +11,7 @@ use crate::model::Policy;
 use crate::model::notice::HookName;
 use crate::model::notice::INTERRUPTION_WARNING;
 use crate::model::time::spell;
-use crate::model::{GroupSummary, Hook, Instance, TargetGroup, TargetType, counted};
+use crate::model::{GroupFacts, GroupSummary, Instance, TargetGroup, TargetType, counted};
 use crate::services::Services;
 
 /// The check whose message is the cluster's name, as its Auto Scaling group is tagged.
@@ -133,12 +133,12 @@ pub async fn check_cloud(services: &Services, instance: &Instance, known: &Candi
             }
             let facts = Box::pin(aws.group_facts(&member.group, false)).await;
             let facts = permissions.record("autoscaling:DescribeAutoScalingGroups", facts).unwrap_or_default();
-            findings.extend(facts.clusters.iter().next().map(|name| Finding::ok(CLUSTER_NAME, name)));
-            let retains = facts.retains;
+            findings.extend(facts.clusters().first().map(|name| Finding::ok(CLUSTER_NAME, name)));
+            let facts = GroupFacts { name: member.group.clone(), ..facts };
             if let Some(hooks) = permissions
                 .record("autoscaling:DescribeLifecycleHooks", Box::pin(aws.termination_hooks(&member.group)).await)
             {
-                findings.extend(judge_hooks(policy, &member.group, &hooks, retains, longest_delay));
+                findings.extend(judge_hooks(policy, &facts, &hooks, longest_delay));
             }
             let sources = Box::pin(aws.traffic_sources(&member.group)).await;
             let sources =
@@ -255,66 +255,4 @@ fn judge_candidates(policy: &Policy, candidates: &[GroupSummary]) -> Vec<Finding
         _ => Finding::warning("Balancers", message, "name this cluster's target groups with --target-group"),
     });
     findings
-}
-
-fn judge_hooks(
-    policy: &Policy,
-    group: &str,
-    hooks: &[Hook],
-    retains: bool,
-    longest_delay: Option<Duration>,
-) -> Vec<Finding> {
-    let create = format!(
-        "aws autoscaling put-lifecycle-hook --auto-scaling-group-name '{}' --lifecycle-hook-name lastcall \
-         --lifecycle-transition autoscaling:EC2_INSTANCE_TERMINATING --heartbeat-timeout 300 --default-result CONTINUE",
-        group.replace('\'', r"'\''")
-    );
-    if hooks.is_empty() {
-        return vec![Finding::failed(
-            "Hook",
-            format!("Auto Scaling group {group} has no termination hook, so scale-in does not wait for a drain"),
-            create,
-        )];
-    }
-    if !hooks.iter().any(|hook| policy.owns(hook)) {
-        let names = hooks.iter().map(|hook| hook.name.as_str()).collect::<Vec<_>>().join(", ");
-        return vec![Finding::warning(
-            "Hook",
-            format!("Auto Scaling group {group} has only another's hook ({names}), which may end before the drain"),
-            create,
-        )];
-    }
-    let judge = |hook: &Hook| {
-        let allows = policy.drain_timeout.map_or(hook.global_timeout, |timeout| timeout.min(hook.global_timeout));
-        match longest_delay {
-            Some(delay) if delay >= allows => {
-                let message = format!(
-                    "{} allows a drain {}, but a load balancer needs {}",
-                    hook.name,
-                    spell(allows),
-                    spell(delay)
-                );
-                Finding::failed(
-                    "Hook",
-                    message,
-                    "raise --drain-timeout or the hook's heartbeat timeout, or shorten the deregistration delay",
-                )
-            }
-            _ if retains && !hook.abandons => Finding::warning(
-                "Hook",
-                format!(
-                    "{} continues on a timeout, so {group} does not retain an instance whose agent has failed",
-                    hook.name
-                ),
-                "set its default result to ABANDON",
-            ),
-            _ if hook.abandons && !retains => Finding::warning(
-                "Hook",
-                format!("{} abandons on a timeout, which cuts off other hooks", hook.name),
-                "set its default result to CONTINUE",
-            ),
-            _ => Finding::ok("Hook", format!("{} on {group} allows a drain {}", hook.name, spell(allows))),
-        }
-    };
-    hooks.iter().filter(|hook| policy.owns(hook)).map(judge).collect()
 }

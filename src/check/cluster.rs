@@ -31,7 +31,6 @@ const PLUMBING: &[&str] = &[
 ];
 const OTHER_HANDLERS: &[&str] =
     &["node-termination-handler", "lifecycle-manager", "spot-termination-handler", "node-drainer", "kubedrainer"];
-const NAMED: usize = 5;
 
 #[derive(Default)]
 pub struct Neighbours {
@@ -197,6 +196,5 @@ pub fn unbudgeted(drainer: &str, what: &str) -> Finding {
 }
 
 fn name_some(apps: &[&App]) -> String {
-    let names: Vec<String> = apps.iter().take(NAMED).map(|app| format!("{}/{}", app.namespace, app.name)).collect();
-    names.join(", ") + if apps.len() > NAMED { ", ..." } else { "" }
+    super::name_some(&Vec::from_iter(apps.iter().map(|app| format!("{}/{}", app.namespace, app.name))))
 }

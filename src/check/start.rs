@@ -36,7 +36,7 @@ pub async fn at_start(
     let failures = || findings.iter().filter(|finding| finding.level == Level::Failed);
     let failed = failures().count();
     services.reporter.metrics.checks_failed.set(failed as i64);
-    for Finding { check, level, message, fix } in &findings {
+    for Finding { check, level, message, fix, .. } in &findings {
         match level {
             Level::Failed if !known.contains(check) => {
                 let event = Event::new(

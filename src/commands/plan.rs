@@ -6,12 +6,15 @@ use serde_json::{Map, Value, json};
 use super::named_node;
 use super::print::{self, Tone, paint, plain};
 use crate::agent::engine::Engine;
+use crate::check::apps::ENDPOINT_HOLD_FIX;
 use crate::check::cluster::{Neighbours, check_cluster, unbudgeted};
 use crate::check::{Finding, Level};
 use crate::config::cli::{Format, Scenario, Settings};
+use crate::fleet::load_balancers::protocol::Publication;
 use crate::k8s::Access;
 use crate::model::Mistake;
 use crate::model::Policy;
+use crate::model::names::SHARED;
 use crate::model::notice::{Cause, Notice, Source};
 use crate::model::time::{Time, seconds, spell};
 use crate::model::{Deregistration, Instance, Observation, TargetState, counted};
@@ -20,9 +23,10 @@ use crate::plan::{Method, Plan, PodForecast, WaitKind};
 
 pub async fn run(settings: &Settings, access: &Access, node: &str, scenario: Scenario, format: Format) -> Result<bool> {
     let kubernetes = super::connect_to_agents(access, false).await?;
-    let (node, candidates) = tokio::join!(named_node(&kubernetes, node), crate::services::candidates(&kubernetes));
-    let node = node?;
-    let (config, agents_flags) = super::agents_config(&kubernetes, &node, settings).await?;
+    let (node, shared) = tokio::join!(named_node(&kubernetes, node), kubernetes.config_map(SHARED));
+    let (node, entries) = (node?, shared.unwrap_or_default().entries);
+    let (config, agents_flags) = super::config_from(&entries, &node.pool, settings)?;
+    let candidates = Publication::read(&entries).candidates;
     let instance = node
         .as_instance()
         .ok_or_else(|| Mistake(format!("Node {} names no EC2 instance in its provider id", node.name)))?;
@@ -102,9 +106,7 @@ fn risks(plan: &Plan, neighbours: Neighbours) -> Vec<Finding> {
             counted(racing.len(), "pod"),
             first.pod
         );
-        let fix = "annotate an operator's pods lastcall/endpoint-hold: 3s; with publishNotReadyAddresses, or where the \
-            hold is off, add a preStop sleep of a few seconds";
-        risks.push(Finding::warning("Pods", message, fix));
+        risks.push(Finding::warning("Pods", message, ENDPOINT_HOLD_FIX));
     }
     risks
 }

@@ -7,6 +7,7 @@ use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use crate::check::{Finding, Level};
+use crate::model::Mistake;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -43,6 +44,16 @@ pub fn try_line(text: impl std::fmt::Display) -> bool {
 
 pub fn progress(text: impl std::fmt::Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+/// Asks on stderr, so that the question shows while the result goes to a pipe. `asker` is the command or flag that asks.
+pub fn confirm(question: &str, asker: &str) -> anyhow::Result<bool> {
+    progress(format!("{question} [y/N]"));
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer)? == 0 {
+        anyhow::bail!(Mistake(format!("{asker} needs an answer, or --yes; nothing was changed")));
+    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Shows what one node waits for, whenever that changes.

@@ -2,24 +2,20 @@
 
 mod waits;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::json;
 
 use super::print::{self, Tone, paint, plain};
 use crate::config::cli::{Format, StatusArguments};
-use crate::k8s::raw::{Raw, core};
-use crate::k8s::{Access, Kubernetes, facts};
+use crate::k8s::{Access, Kubernetes};
 use crate::model::notice::{Cause, names_of};
 use crate::model::time::{Time, seconds, spell};
 use crate::model::{Condition, Mistake, Node, counted};
 use waits::Waits;
-
-const AGENT_PODS: &str = "app.kubernetes.io/name=lastcall";
 
 const NO_AGENT: &str = "no-agent";
 const AGENT_DOWN: &str = "agent-down";
@@ -78,16 +74,9 @@ async fn read(kubernetes: &Kubernetes, arguments: &StatusArguments) -> Result<St
             None => super::selected_nodes(kubernetes, arguments.selector.as_deref().unwrap_or_default()).await,
         }
     };
-    // An idle agent writes nothing, so only its pod shows that it is down. A systemd unit has none.
-    let readiness = |raw: Raw| Some(facts::pod(raw)).and_then(|pod| Some((pod.node?, pod.ready_since.is_some())));
-    let (pod_kind, mut params) = (core("Pod"), ListParams::default().labels(AGENT_PODS).match_any());
-    params.field_selector = name.as_ref().map(|name| format!("spec.nodeName={name}"));
-    let (nodes, pods, pause) =
-        tokio::join!(nodes, kubernetes.list(&pod_kind, "", params, readiness), kubernetes.cluster_pause());
-    let (nodes, mut pod_is_ready) = (nodes?, BTreeMap::<String, bool>::new());
-    for (node, is_ready) in pods.unwrap_or_default() {
-        *pod_is_ready.entry(node).or_default() |= is_ready;
-    }
+    // An idle agent writes nothing, so only its pod shows that it is down.
+    let (nodes, pods, pause) = tokio::join!(nodes, kubernetes.agent_pods(name.as_deref()), kubernetes.cluster_pause());
+    let (nodes, pod_is_ready) = (nodes?, pods.unwrap_or_default());
     let waits = name.and(nodes.first()).map(|node| Waits::of(&node.name, node.drain()));
     let mut rows: Vec<Row> = nodes.into_iter().map(|node| row(pod_is_ready.get(&node.name).copied(), node)).collect();
     rows.sort_by_key(|row| (row.since.is_none(), row.is(Condition::WATCHING)));

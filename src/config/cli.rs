@@ -54,13 +54,28 @@ pub enum Command {
     /// Run the admission webhook that holds other drainers' evictions until the pods have moved
     #[command(after_help = "Examples:\n  lastcall gate\n  lastcall gate --admission-listen [::]:9443")]
     Gate(GateSettings),
-    /// Say what would go wrong in a drain, and how to fix it; changes nothing
+    /// Add the cluster's lifecycle hooks, IAM policy and optional queue to AWS, or remove them
     #[command(
-        after_help = "Examples:\n  kubectl -n lastcall exec daemonset/lastcall -- lastcall check\n  lastcall check --remote --node-name ip-10-0-1-7.ec2.internal"
+        after_help = "Examples:\n  lastcall setup\n  lastcall setup --cluster production --queue --launch-hooks --yes\n  lastcall setup --remove"
+    )]
+    Setup(SetupArguments),
+    /// Turn aws-node-termination-handler's Helm values into lastcall's, and name what differs
+    #[command(
+        after_help = "Examples:\n  lastcall migrate old-values.yaml > values.yaml\n  helm -n kube-system get values aws-node-termination-handler | lastcall migrate - > values.yaml"
+    )]
+    Migrate {
+        /// The values file, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Say what would go wrong in a drain anywhere in the cluster, and how to fix it; changes nothing
+    #[command(
+        after_help = "Examples:\n  lastcall check\n  kubectl -n lastcall exec daemonset/lastcall -- lastcall check\n  lastcall check --remote --node-name ip-10-0-1-7.ec2.internal"
     )]
     Check {
-        /// Not on the node: skip IMDS, and find the instance from --node-name
-        #[arg(long, requires = "node_name")]
+        /// Not on a node: skip IMDS. With --node-name, also check that node with your credentials
+        #[arg(long)]
         remote: bool,
         #[command(flatten)]
         output: Output,
@@ -160,6 +175,50 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct SetupArguments {
+    /// The cluster's name [default: from the tags of its Nodes' Auto Scaling groups]
+    #[arg(long, value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// Also create an SQS queue, and the EventBridge rules that feed it
+    #[arg(long, conflicts_with = "queue_url")]
+    pub queue: bool,
+    /// Use a queue that you have already; it is only named in the IAM policy and the Helm values
+    #[arg(long, value_name = "URL")]
+    pub queue_url: Option<String>,
+    /// Also add launch hooks, so that an instance refresh waits for each new Node to be Ready
+    #[arg(long)]
+    pub launch_hooks: bool,
+    /// Existing termination hooks that the agents will complete [default: the agents' setting, or lastcall*]
+    #[arg(long, value_name = "GLOB")]
+    pub lifecycle_hook: Option<String>,
+    /// Search only these load balancers, by name or ARN; repeat it or use commas [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub target_group: Vec<String>,
+    /// Delete what setup has made for this cluster
+    #[arg(long, conflicts_with_all = ["queue_url", "lifecycle_hook", "target_group", "queue", "launch_hooks"])]
+    pub remove: bool,
+    /// Show the changes and try the rights for them, but make none
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Make the changes without asking
+    #[arg(long, short = 'y')]
+    pub yes: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl SetupArguments {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            queue_url: self.queue_url.clone(),
+            lifecycle_hook: self.lifecycle_hook.clone(),
+            target_group: self.target_group.clone(),
+            ..Settings::default()
+        }
+    }
 }
 
 #[derive(Args)]
@@ -265,9 +324,12 @@ pub struct Settings {
     /// The SQS queue that carries the cluster's notices [default: IMDS alone]
     #[arg(long, env = "LASTCALL_QUEUE_URL", value_name = "URL")]
     pub queue_url: Option<String>,
-    /// The hooks to complete [default: lastcall*]
+    /// The termination hooks to complete [default: lastcall*]
     #[arg(long, env = "LASTCALL_LIFECYCLE_HOOK", value_name = "GLOB")]
     pub lifecycle_hook: Option<String>,
+    /// The launch hooks to complete once the Node is Ready [default: lastcall-launch*]
+    #[arg(long, env = "LASTCALL_LAUNCH_HOOK", value_name = "GLOB")]
+    pub launch_hook: Option<String>,
     /// The deadline of a drain under our hook [default: the hook's global timeout]
     #[arg(long, env = "LASTCALL_DRAIN_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub drain_timeout: Option<String>,
@@ -317,7 +379,7 @@ pub struct AgentSettings {
     /// Under systemd, how long to drain when the host shuts down [default: 2m]
     #[arg(long, env = "LASTCALL_SHUTDOWN_TIMEOUT", value_name = "DURATION", allow_hyphen_values = true)]
     pub shutdown_timeout: Option<String>,
-    /// How often the fleet looks for a load balancer that its IAM policy does not cover [default: 30m]
+    /// How often the fleet looks for a load balancer outside its IAM policy, and an Auto Scaling group with no hook [default: 30m]
     #[arg(long, env = "LASTCALL_RECHECK_INTERVAL", value_name = "DURATION", allow_hyphen_values = true)]
     pub recheck_interval: Option<String>,
     /// Post each drain's start, trouble and end here, as JSON that Slack accepts

@@ -1,5 +1,7 @@
 //! The agents' settings as they publish them, so that a command can plan as they would.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
@@ -28,8 +30,11 @@ pub async fn publish(kubernetes: &Kubernetes, pool: &str, flags: &Map<String, Va
 }
 
 /// `own`, with the agents' value for each flag that it lacks. Also returns those flags.
-pub async fn fill_in(kubernetes: &Kubernetes, pool: &str, own: &Settings) -> Result<(Settings, Map<String, Value>)> {
-    let entries = kubernetes.config_map(SHARED).await.unwrap_or_default().entries;
+pub fn fill_in(
+    entries: &BTreeMap<String, String>,
+    pool: &str,
+    own: &Settings,
+) -> Result<(Settings, Map<String, Value>)> {
     let mut theirs: Map<String, Value> =
         entries.get(&entry(pool)).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let mut all = given(own);

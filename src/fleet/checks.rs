@@ -52,10 +52,15 @@ pub struct Outcome {
 /// The latest round of a topic.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Round {
-    at: Time,
-    by: String,
-    findings: Option<Value>,
+pub struct Round {
+    pub at: Time,
+    pub by: String,
+    pub findings: Option<Value>,
+}
+
+/// Those of the node pools, among the shared ConfigMap's entries.
+pub fn start_up_rounds(entries: &BTreeMap<String, String>) -> impl Iterator<Item = Round> {
+    entries.iter().filter(|(key, _)| key.starts_with(PREFIX)).filter_map(|(_, text)| serde_json::from_str(text).ok())
 }
 
 pub enum Event {

@@ -1,5 +1,7 @@
 //! Single reads and writes of Nodes, pods and volumes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -23,6 +25,19 @@ impl Kubernetes {
     /// What `keep` makes of the Nodes that match a label selector, which may be empty.
     pub async fn nodes<T>(&self, selector: &str, mut keep: impl FnMut(Node) -> Option<T>) -> Result<Vec<T>, Failure> {
         self.list(&core("Node"), "", ListParams::default().labels(selector), |raw| keep(facts::node(raw))).await
+    }
+
+    /// By node, the UIDs of the controllers whose pods a drain would move. A pod with none stands for itself.
+    pub async fn pod_owners(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Failure> {
+        let mut owners = BTreeMap::<String, BTreeSet<String>>::new();
+        let add = |raw: Raw| {
+            let pod = facts::pod(raw);
+            if let (false, Some(node)) = (pod.stays(), pod.node) {
+                owners.entry(node).or_default().insert(pod.controller.map_or(pod.id.uid, |owner| owner.uid));
+            }
+        };
+        self.visit(&core("Pod"), "", ListParams::default().fields("status.phase=Running"), add).await?;
+        Ok(owners)
     }
 
     /// The Node that the instance's agent has labelled, from the API server's cache.

@@ -68,6 +68,7 @@ pub fn node(raw: Raw) -> Node {
         zone: labels.get(names::ZONE_LABEL).cloned(),
         cluster: labels.get("alpha.eksctl.io/cluster-name").cloned(),
         agent: labels.get(names::INSTANCE_LABEL).cloned(),
+        is_ready: raw.status.true_condition("Ready").is_some(),
         not_ready_since: raw
             .status
             .condition("Ready")

@@ -237,7 +237,7 @@ fields! {
     }
     Named { #[serde(alias = "claimName")] name: String, }
     Address { #[serde(alias = "ip")] address: String, }
-    NodeInfo { #[serde(rename = "bootID")] boot_id: String, }
+    NodeInfo { #[serde(rename = "bootID")] boot_id: String, kubelet_version: String, }
     ContainerStatus { state: ContainerState, }
     ContainerState { waiting: Option<Condition>, running: Option<IgnoredAny>, terminated: Option<IgnoredAny>, }
     Endpoint { conditions: EndpointConditions, node_name: String, target_ref: Reference, }

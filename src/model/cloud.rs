@@ -1,6 +1,6 @@
 //! Facts about the instance, its Auto Scaling group and its load balancers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -24,14 +24,31 @@ pub struct QueueMessage {
     pub receives: u32,
 }
 
-/// What shows whose an Auto Scaling group is.
+pub type Tags = BTreeMap<String, String>;
+
+/// An Auto Scaling group.
 #[derive(Clone, Debug, Default)]
 pub struct GroupFacts {
+    pub name: String,
+    pub tags: Tags,
     pub instances: BTreeSet<String>,
-    /// The Kubernetes clusters that its tags name.
-    pub clusters: BTreeSet<String>,
+    pub has_instance_in_service: bool,
+    pub attached: Vec<TargetGroup>,
+    pub has_warm_pool: bool,
     /// It keeps an instance whose termination hook is abandoned.
     pub retains: bool,
+}
+
+impl GroupFacts {
+    /// The Kubernetes clusters that own it, by its tags.
+    pub fn clusters(&self) -> BTreeSet<&str> {
+        let owners = self.tags.iter().filter_map(|(key, value)| match (key.as_str(), value.as_str()) {
+            ("eks:cluster-name" | "KubernetesCluster", name) => Some(name),
+            (key, "owned") => key.strip_prefix("kubernetes.io/cluster/"),
+            _ => None,
+        });
+        owners.collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +97,14 @@ impl Membership {
     pub fn is_in_service(&self) -> bool {
         self.state == "InService" || self.state.starts_with("Pending")
     }
+}
+
+/// An Auto Scaling group's lifecycle hooks.
+#[derive(Clone, Debug, Default)]
+pub struct Hooks {
+    pub termination: Vec<Hook>,
+    /// Their names.
+    pub launch: Vec<String>,
 }
 
 /// A termination hook.

@@ -72,6 +72,7 @@ pub enum Reason {
     Evacuating,
     Drained,
     HookCompleted,
+    LaunchHookCompleted,
     DrainCalledOff,
     Paused,
     BadAnnotation,

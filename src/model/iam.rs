@@ -1,13 +1,13 @@
 //! The IAM policy of one cluster's agents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::TargetGroup;
+use super::{Tags, TargetGroup};
 
 /// Of a managed policy, in characters other than white space.
-pub const LARGEST_POLICY: usize = 6144;
+const LARGEST_POLICY: usize = 6144;
 
 const READS: &[&str] = &[
     "autoscaling:DescribeAutoScalingGroups",
@@ -44,14 +44,14 @@ const TARGET_WRITES: &[&str] = &[
 const QUEUE_CALLS: &[&str] =
     &["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"];
 
-pub type Tags = BTreeMap<String, String>;
-
 #[derive(Default)]
 pub struct IamPolicy {
     pub cluster: String,
     pub partition: String,
     /// Its name.
     pub queue: Option<String>,
+    /// The customer-managed KMS key that encrypts the queue: an id, an alias, or the ARN of either.
+    pub queue_key: Option<String>,
     /// Those that no tag of the cluster covers.
     pub auto_scaling_groups: BTreeSet<String>,
     pub load_balancers: BTreeSet<TargetGroup>,
@@ -104,7 +104,30 @@ impl IamPolicy {
         ];
         let named = named.into_iter().filter(|(_, arns)| !arns.is_empty());
         statements.extend(named.map(|(actions, arns)| allow(actions.to_vec(), json!(arns))));
+        statements.extend(self.queue_key.as_deref().map(|key| match key.find("alias/") {
+            // A policy cannot name an alias as the resource of a cryptographic call.
+            Some(start) => {
+                let mut statement = allow(vec!["kms:Decrypt"], json!("*"));
+                let aliases = json!({"kms:ResourceAliases": &key[start..]});
+                statement["Condition"] = json!({"ForAnyValue:StringEquals": aliases});
+                statement
+            }
+            None if key.starts_with("arn:") => allow(vec!["kms:Decrypt"], json!([literal(key)])),
+            None => allow(vec!["kms:Decrypt"], json!([format!("arn:{partition}:kms:*:*:key/{}", literal(key))])),
+        }));
         json!({"Version": "2012-10-17", "Statement": statements})
+    }
+
+    pub fn size_problem(&self) -> Option<String> {
+        (self.document().to_string().len() > LARGEST_POLICY).then(|| {
+            format!(
+                "the policy is over IAM's limit of {LARGEST_POLICY} characters; tag the {} Auto Scaling groups and {} load \
+                 balancers that lastcall iam-policy names with kubernetes.io/cluster/{}=owned",
+                self.auto_scaling_groups.len(),
+                self.load_balancers.len(),
+                self.cluster
+            )
+        })
     }
 }
 

@@ -31,6 +31,7 @@ pub struct Node {
     pub cluster: Option<String>,
     pub addresses: Vec<String>,
     pub boot: String,
+    pub is_ready: bool,
     pub not_ready_since: Option<Time>,
     pub cordoned: bool,
     pub excluded: bool,

@@ -33,6 +33,8 @@ pub struct Picture {
     pub since: Time,
     pub node: NodeIdentity,
     pub metadata: BTreeMap<Topic, Vec<Notice>>,
+    /// How often IMDS has shown a new lifecycle state that is no notice, as on a return from a warm pool or from standby.
+    pub returns: u32,
     pub heard: BTreeMap<String, Notice>,
     /// When each relayed notice was first seen on the Node, by its key.
     pub hints_seen: BTreeMap<String, Time>,
@@ -102,7 +104,10 @@ impl Picture {
     /// Takes in an observation. `chance`, from 0 to 1, spreads retries.
     pub fn observe(&mut self, observation: Observation, saved: &Saved, now: Time, chance: f64) {
         match observation {
-            Observation::Metadata(topic, notices) => drop(self.metadata.insert(topic, notices)),
+            Observation::Metadata(topic, notices) => {
+                let is_return = topic == Topic::Lifecycle && notices.is_empty();
+                self.returns += u32::from(self.metadata.insert(topic, notices).is_some() && is_return);
+            }
             Observation::InstanceStarted(at) => self.instance.started = Some(at),
             Observation::Heard(notice) => drop(self.heard.insert(notice.key(), notice)),
             Observation::Discovered(asked, found) => self.discovery = Some((asked, found)),

@@ -9,6 +9,7 @@ use super::{Amount, Hook};
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub hook_pattern: WildMatch,
+    pub launch_hook_pattern: WildMatch,
     pub queue_url: Option<String>,
     pub drain_timeout: Option<Duration>,
     pub surge_timeout: Duration,

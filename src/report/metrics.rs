@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label's values come from a closed set, but for a denied load balancer's name.
+//! Prometheus metrics. Every label's values come from a closed set, but for the names of what the set-up does not cover.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -42,6 +42,7 @@ pub struct Metrics {
     durations: By<Histogram>,
     waits: By<Gauge>,
     denied: By<Gauge>,
+    groups_without_hook: By<Gauge>,
     drain_started: Gauge,
     deadline: Gauge,
     ready: Gauge,
@@ -79,6 +80,12 @@ impl Default for Metrics {
                 to,
                 "load_balancer_denied",
                 "Load balancers of this cluster that IAM does not let it leave",
+                By::default(),
+            ),
+            groups_without_hook: add(
+                to,
+                "auto_scaling_group_without_hook",
+                "Auto Scaling groups of this cluster that have no termination hook of lastcall's",
                 By::default(),
             ),
             drain_started: add(
@@ -162,10 +169,11 @@ impl Metrics {
     }
 
     pub fn show_denied(&self, groups: &[TargetGroup]) {
-        self.denied.clear();
-        // A name is written as it is, and may have come from the ConfigMap or from a TargetGroupBinding.
-        let name = |group: &TargetGroup| group.name().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
-        groups.iter().for_each(|group| _ = self.denied.get_or_create(&by("name", name(group))).set(1));
+        show_names(&self.denied, groups.iter().map(TargetGroup::name));
+    }
+
+    pub fn show_groups_without_hook(&self, groups: &[String]) {
+        show_names(&self.groups_without_hook, groups.iter().map(String::as_str));
     }
 
     pub fn is_ready(&self) -> bool {
@@ -174,5 +182,14 @@ impl Metrics {
 
     pub fn encode(&self) -> String {
         encode(&self.registry)
+    }
+}
+
+/// A label is written as it is, and these names may have come from the ConfigMap or from a TargetGroupBinding.
+fn show_names<'a>(metric: &By<Gauge>, names: impl Iterator<Item = &'a str>) {
+    metric.clear();
+    for name in names {
+        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !"._".contains(letter), "-");
+        metric.get_or_create(&by("name", name)).set(1);
     }
 }

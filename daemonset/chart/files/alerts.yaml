@@ -57,6 +57,14 @@ groups:
           summary: "The IAM policy does not let lastcall deregister from {{ $labels.name }}, so a drain would stall there."
           description: "`lastcall iam-policy` prints a policy that covers it."
 
+      - alert: LastcallGroupWithoutHook
+        expr: max by (name) (lastcall_auto_scaling_group_without_hook) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The Auto Scaling group {{ $labels.name }} has no hook of lastcall's, so its scale-in does not wait for a drain."
+          description: "`lastcall setup` adds one. If it is meant to have none, tag it lastcall/skip=true."
+
       - alert: LastcallCallsFailing
         expr: rate(lastcall_call_failures_total[5m]) > 0
         for: 15m

@@ -171,7 +171,7 @@ impl Delivery {
             }
             (_, Finding::Groups { theirs, own: ours }, _) => {
                 let has_node = theirs.instances.iter().any(|id| id == own || index.nodes.contains_key(id));
-                known.of_cluster = Some(has_node || !theirs.clusters.is_disjoint(&ours.clusters));
+                known.of_cluster = Some(has_node || !theirs.clusters().is_disjoint(&ours.clusters()));
             }
             (_, Finding::Hooks(..), None) => {}
         }

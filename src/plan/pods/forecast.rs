@@ -10,6 +10,10 @@ use crate::model::{Pod, PodId};
 #[derive(Clone, Debug)]
 pub struct PodForecast {
     pub pod: PodId,
+    /// Its workload, or else its controller or itself, with the kind.
+    pub app: String,
+    /// How many replicas that has, if this pod is a ready one that is not meant to end.
+    pub serving_replicas: Option<u32>,
     pub method: Method,
     pub why: String,
     /// How long until it is told to stop, the node's load balancers apart; `None` if that cannot be known.
@@ -40,6 +44,8 @@ impl PodForecast {
     pub(super) fn new(pod: &Pod, method: Method, why: &str) -> Self {
         Self {
             pod: pod.id.clone(),
+            app: pod.controller.as_ref().map_or_else(|| format!("Pod {}", pod.id.name), ToString::to_string),
+            serving_replicas: (pod.ready_since.is_some() && !pod.runs_to_completion).then_some(1),
             method,
             why: why.to_owned(),
             expected: Some(Duration::ZERO),

@@ -117,6 +117,10 @@ pub fn forecast<'a>(planner: &Planner<'a>, all: &PodFacts<'a>) -> Vec<PodForecas
         let why = if let Ok(MoveBy::Eviction(why) | MoveBy::InTheWay(why)) = &leaving.move_by { why } else { "" };
         let mut forecast = PodForecast::new(pod, Method::Evict, why);
         (forecast.last_moment, forecast.has_budget) = (leaving.last_moment, !leaving.budgets.is_empty());
+        if let Some(Replicas { workload, .. }) = leaving.workload.as_deref() {
+            forecast.app = workload.to_string();
+            forecast.serving_replicas = forecast.serving_replicas.and(Some(workload.replicas));
+        }
         if !pod.is_running() {
             forecast.settle(Method::Evict, why.to_owned(), Some(Duration::ZERO));
         }

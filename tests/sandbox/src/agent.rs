@@ -1,6 +1,6 @@
 //! Runs the real binary, with a cleared environment and every endpoint on loopback.
 
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
@@ -23,11 +23,16 @@ pub struct Run {
     pub stderr: String,
 }
 
-impl Run {
-    pub async fn of(command: &mut Command) -> Self {
-        let output = command.kill_on_drop(true).stdin(Stdio::null()).output().await.unwrap();
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Run {
+    pub async fn of(command: &mut Command) -> Self {
+        command.kill_on_drop(true).stdin(Stdio::null()).output().await.unwrap().into()
     }
 
     pub fn json(&self) -> Value {

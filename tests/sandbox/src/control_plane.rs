@@ -49,8 +49,21 @@ impl ControlPlane {
         Arc::new(plane)
     }
 
+    /// For a scenario that installs the chart itself.
+    pub fn without_chart() -> Arc<Self> {
+        let mut plane = Self::empty();
+        plane.start_controllers();
+        Arc::new(plane)
+    }
+
     /// With no controller, so that objects stay exactly as they are written.
     pub fn api_server_only() -> Self {
+        let plane = Self::empty();
+        plane.install_chart(CHART_VALUES);
+        plane
+    }
+
+    fn empty() -> Self {
         let folder = tempfile::Builder::new().prefix("lastcall-sandbox-").tempdir().unwrap().keep();
         let warden = Command::new("sh")
             .args(["-c", WARDEN])
@@ -68,7 +81,6 @@ impl ControlPlane {
         );
         plane.write("admin.json", plane.kubeconfig(plane.port, &token, "default"));
         plane.start_api_server();
-        plane.install_chart(CHART_VALUES);
         plane
     }
 

@@ -17,6 +17,7 @@ mod control_plane;
 pub mod fleet;
 pub mod gate;
 mod kubelet;
+pub mod moto;
 mod proxy;
 pub mod tools;
 mod world;

@@ -12,6 +12,7 @@ use crate::seconds;
 #[derive(Clone, Default)]
 pub struct Group {
     pub hooks: Vec<Hook>,
+    pub launch_hooks: Vec<Hook>,
     /// The names of its own balancers.
     pub attached: Vec<String>,
     /// They were attached with `AttachTrafficSources`, so the older calls do not list them.
@@ -115,6 +116,13 @@ impl Account {
         self.begin_leaving(id, "ReplacingRootVolume", "InService");
     }
 
+    /// As after its launch, or on its way from the warm pool or from standby: the group's launch hooks come next.
+    pub fn enter_service(&mut self, id: &str) {
+        self.return_to_service(id, false);
+        self.instance(id).state = "Pending".into();
+        self.advance_lifecycles();
+    }
+
     fn begin_leaving(&mut self, id: &str, state: &str, target: &str) {
         let instance = self.instances.get_mut(id).unwrap();
         instance.state = state.into();
@@ -189,9 +197,17 @@ impl Account {
                     group.hooks.iter().filter_map(|hook| Some((id.clone(), hook.name.clone(), hook.delivery?))),
                 );
             }
+            if instance.state == "Pending" {
+                (instance.state, instance.hook_began) = ("Pending:Wait".into(), Some(now));
+                instance.held_by =
+                    group.launch_hooks.iter().map(|hook| (hook.name.clone(), now + hook.heartbeat)).collect();
+            }
             instance.timed_out.extend(instance.held_by.extract_if(.., |_, ends| *ends <= now).map(|(name, _)| name));
             if instance.state.ends_with(":Wait") && instance.held_by.is_empty() {
-                instance.state = instance.state.replace("Pending:Wait", "Running").replace(":Wait", ":Proceed");
+                instance.state = match instance.state.as_str() {
+                    "Pending:Wait" => "InService".into(),
+                    state => state.replace("Pending:Wait", "Running").replace(":Wait", ":Proceed"),
+                };
             }
         }
         for (id, hook, envelope) in announced {
@@ -213,9 +229,14 @@ impl Account {
             return Ok(json!({"AutoScalingInstances": details.collect::<Vec<_>>()}));
         }
         if action == "DescribeAutoScalingGroups" {
+            let named = form.list("AutoScalingGroupNames", "");
+            let number = |field: &str, default: usize| form.get(field).map_or(default, |text| text.parse().unwrap());
+            let (first, size) = (number("NextToken", 0), number("MaxRecords", 50));
             let known =
-                form.list("AutoScalingGroupNames", "").into_iter().filter(|name| self.groups.contains_key(*name));
-            return Ok(json!({"AutoScalingGroups": known.map(|name| self.describe_group(name)).collect::<Vec<_>>()}));
+                Vec::from_iter(self.groups.keys().filter(|name| named.is_empty() || named.contains(&name.as_str())));
+            let page = Vec::from_iter(known.iter().skip(first).take(size).map(|name| self.describe_group(name)));
+            let next = (first + size < known.len()).then(|| (first + size).to_string());
+            return Ok(json!({"AutoScalingGroups": page, "NextToken": next}));
         }
         let name = form.require("AutoScalingGroupName")?;
         let group =
@@ -237,7 +258,9 @@ impl Account {
                 json!({"TrafficSources": Vec::from_iter(sources.map(|(id, kind)| json!({"Identifier": id, "Type": kind, "State": "InService"})))})
             }
             "DescribeLifecycleHooks" => {
-                json!({"LifecycleHooks": group.hooks.iter().map(describe_hook).collect::<Vec<_>>()})
+                let launching = group.launch_hooks.iter().map(|hook| describe_hook(hook, "LAUNCHING"));
+                let hooks = group.hooks.iter().map(|hook| describe_hook(hook, "TERMINATING")).chain(launching);
+                json!({"LifecycleHooks": Vec::from_iter(hooks)})
             }
             "DescribeLoadBalancerTargetGroups" => {
                 json!({"LoadBalancerTargetGroups": listed(false).map(|found| json!({"LoadBalancerTargetGroupARN": found.arn(), "State": "InService"})).collect::<Vec<_>>()})
@@ -263,7 +286,8 @@ impl Account {
                     instance.held_by.remove(hook);
                     instance.completed.insert(hook.to_owned(), Instant::now());
                 } else {
-                    let settings = group.hooks.iter().find(|found| found.name == hook).unwrap();
+                    let settings =
+                        group.hooks.iter().chain(&group.launch_hooks).find(|found| found.name == hook).unwrap();
                     let ends = (Instant::now() + settings.heartbeat)
                         .min(instance.hook_began.unwrap() + settings.global_timeout());
                     instance.held_by.insert(hook.to_owned(), ends);
@@ -295,7 +319,7 @@ impl Account {
     }
 }
 
-fn describe_hook(hook: &Hook) -> Value {
+fn describe_hook(hook: &Hook, transition: &str) -> Value {
     let target = match hook.delivery {
         Some(Envelope::Bare) => Some("sqs"),
         Some(Envelope::Sns) => Some("sns"),
@@ -303,7 +327,7 @@ fn describe_hook(hook: &Hook) -> Value {
     };
     json!({
         "LifecycleHookName": hook.name,
-        "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+        "LifecycleTransition": format!("autoscaling:EC2_INSTANCE_{transition}"),
         "HeartbeatTimeout": hook.heartbeat.as_secs(),
         "GlobalTimeout": hook.global_timeout().as_secs(),
         "DefaultResult": "CONTINUE",

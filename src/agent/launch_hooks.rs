@@ -1,0 +1,100 @@
+//! Makes the calls that complete the instance's launch hooks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::engine::Engine;
+use super::start_up::SPREAD;
+use crate::aws::Failure;
+use crate::model::notice::HookName;
+use crate::model::time::{Time, backoff, seconds};
+use crate::model::{Event, Outcome, Reason};
+use crate::plan::launch_hooks::{LONGEST_LAUNCH, Launch, is_new, launch_stage};
+use crate::services::Services;
+
+const POLL: Duration = seconds(3);
+const LONGEST_BACKOFF: Duration = seconds(60);
+
+/// Looks for a launch once as the agent starts, and again whenever the instance comes back into service.
+pub struct LaunchHooks {
+    services: Arc<Services>,
+    /// The count of the instance's returns that has been dealt with.
+    handled: Option<u32>,
+    has_seen_not_ready: bool,
+    /// Dropping it ends the attempt.
+    attempt: JoinSet<()>,
+}
+
+struct Attempt {
+    services: Arc<Services>,
+    instance: String,
+    node: String,
+    is_new: bool,
+}
+
+impl LaunchHooks {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, handled: None, has_seen_not_ready: false, attempt: JoinSet::new() }
+    }
+
+    pub fn follow(&mut self, engine: &Engine) {
+        let (picture, Some(node)) = (&engine.books.picture, engine.books.own_node()) else { return };
+        if !node.is_ready {
+            self.has_seen_not_ready = true;
+            // An attempt that is cut short is made again.
+            self.attempt.try_join_next();
+            self.handled.take_if(|_| !std::mem::take(&mut self.attempt).is_empty());
+        } else if self.handled.replace(picture.returns) != Some(picture.returns) {
+            let is_new = is_new(&picture.instance, Time::now());
+            // When a whole fleet's agents restart, nearly none of them has a launch to complete.
+            let is_likely = is_new || self.has_seen_not_ready || picture.returns > 0;
+            let pause = if is_likely { Duration::ZERO } else { SPREAD.mul_f64(fastrand::f64()) };
+            let (services, instance, node) = (self.services.clone(), picture.instance.id.clone(), node.name.clone());
+            self.attempt = JoinSet::from_iter([Attempt { services, instance, node, is_new }.run(pause)]);
+        }
+    }
+}
+
+impl Attempt {
+    async fn run(self, pause: Duration) {
+        sleep(pause).await;
+        let (began, mut failures) = (Instant::now(), 0_u32);
+        while began.elapsed() < LONGEST_LAUNCH {
+            match Box::pin(self.try_once(began.elapsed())).await {
+                Ok(true) => return,
+                Ok(false) => sleep(POLL).await,
+                Err(error) => {
+                    failures += 1;
+                    self.services.reporter.metrics.failed("complete_launch_hook");
+                    if failures.is_power_of_two() && failures > 1 {
+                        tracing::warn!(%error, "cannot look for a launch hook, or complete it");
+                    }
+                    sleep(POLL + backoff(failures, LONGEST_BACKOFF, fastrand::f64())).await;
+                }
+            }
+        }
+    }
+
+    /// Returns whether nothing is left to do.
+    async fn try_once(&self, asking_for: Duration) -> Result<bool, Failure> {
+        let Services { aws, policy, kubernetes, reporter, .. } = &*self.services;
+        let membership = aws.membership(&self.instance).await?;
+        let group = match launch_stage(membership.as_ref(), self.is_new, asking_for) {
+            Launch::Waiting(group) => group,
+            stage => return Ok(stage == Launch::Over),
+        };
+        for name in aws.hooks(group).await?.launch.into_iter().filter(|name| policy.launch_hook_pattern.matches(name)) {
+            let hook = HookName { group: group.to_owned(), name };
+            if let Outcome::Done = aws.complete(&hook, &self.instance, "CONTINUE").await? {
+                let message = format!("completed the launch hook {}, since the Node is Ready", hook.name);
+                let event =
+                    Event::new(Reason::LaunchHookCompleted, message).on(format!("{} {}", hook.name, Time::now()));
+                reporter.report(kubernetes, &self.instance, Some(&self.node), &event).await;
+            }
+        }
+        Ok(true)
+    }
+}
