@@ -47,6 +47,15 @@ def check_hook(template: str) -> None:
     expect("the hook", hook["Properties"], wanted)
 
 
+def check_patterns(template: str, source: Path) -> None:
+    patterns = {
+        name.removesuffix("Rule").lower(): resource["Properties"]["EventPattern"]
+        for name, resource in cfn_yaml.loads(template)["Resources"].items()
+        if resource["Type"] == "AWS::Events::Rule"
+    }
+    expect(f"the template's patterns, beside {source}", patterns, json.loads(source.read_text()))
+
+
 def deploy(stacks: Any, template: str, name: str, **values: str) -> dict[str, str]:
     parameters = [{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()]
     stacks.create_stack(StackName=name, TemplateBody=template, Parameters=parameters)
@@ -79,6 +88,7 @@ def check_stacks(template: str, endpoint: str) -> None:
 def main() -> None:
     template = Path(sys.argv[1]).read_text()
     check_hook(template)
+    check_patterns(template, Path(sys.argv[1]).with_name("event-rules.json"))
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     try:

@@ -56,6 +56,7 @@ Resources:
                   - !GetAtt StateRule.Arn
                   - !GetAtt MaintenanceRule.Arn
 
+  # The patterns are those of event-rules.json.
   # Not limited to this stack's group, since one queue serves all of a cluster's groups.
   TerminationRule:
     Type: AWS::Events::Rule
