@@ -1,14 +1,14 @@
-# Rendered from chart/ by daemonset/render. Set the image to one that you have built and pushed.
+# Rendered from chart/ by daemonset/render. A release's copy names its image; in a checkout's, set one that you have pushed.
 ---
 # Source: lastcall/templates/namespace.yaml
 apiVersion: v1
 kind: Namespace
 metadata:
   name: lastcall
+  # Only the level `privileged` admits a pod on the host network.
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
-    # Only this level admits a pod on the host network.
+    app.kubernetes.io/version: 0.1.0
     pod-security.kubernetes.io/enforce: privileged
 
 ---
@@ -20,7 +20,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: lastcall/templates/rbac.yaml
 apiVersion: v1
@@ -30,7 +30,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: lastcall/templates/gate-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +39,7 @@ metadata:
   name: lastcall-gate
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -59,7 +59,7 @@ metadata:
   name: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -114,7 +114,7 @@ metadata:
   name: lastcall-gate
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -131,7 +131,7 @@ metadata:
   name: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -152,7 +152,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -176,7 +176,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -210,7 +210,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -229,7 +229,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -251,7 +251,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: lastcall-gate
@@ -268,7 +268,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     matchLabels:
@@ -367,7 +367,7 @@ metadata:
   namespace: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   selector:
@@ -458,7 +458,7 @@ metadata:
   name: lastcall
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 webhooks:
   - name: gate.lastcall.lastcall
     # The gate adds caBundle and service.path, which an upgrade or a sync then leaves alone.
@@ -493,7 +493,7 @@ metadata:
   name: lastcall-gate
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -584,7 +584,7 @@ metadata:
   name: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -754,7 +754,7 @@ metadata:
   name: lastcall-gate
   labels:
     app.kubernetes.io/name: lastcall-gate
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: lastcall-gate
   validationActions: [Deny]
@@ -767,7 +767,7 @@ metadata:
   name: lastcall
   labels:
     app.kubernetes.io/name: lastcall
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: lastcall
   validationActions: [Deny]

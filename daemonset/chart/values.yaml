@@ -1,15 +1,27 @@
 image:
-  # No image is published: build the Dockerfile, push it, and name it here.
+  # A published chart names its release's image. From a checkout, build the Dockerfile, push it, and name it here.
   repository: lastcall
   # Empty means the chart's appVersion.
   tag: ""
+  # sha256:HEX. With one, the tag is only a label.
+  digest: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets.
+  # Names of Secrets, beside those of imagePullSecrets.
   pullSecrets: []
+# Each is {name: SECRET}.
+imagePullSecrets: []
+
+# On every object and pod. They never replace the chart's own labels, and are in no selector.
+commonLabels: {}
+
+serviceAccount:
+  # On the agents' ServiceAccount. The gate has its own, which needs no AWS rights.
+  annotations: {}
 
 # The flags of `lastcall run`. An empty value leaves the agent's default, which `lastcall run --help` shows.
 queueUrl: ""
 lifecycleHook: ""
+launchHook: ""
 drainTimeout: ""
 surgeTimeout: ""
 minAvailable: ""
@@ -126,6 +138,9 @@ consul:
   buffer: ""
 
 priorityClassName: system-node-critical
+# The DaemonSet's: {type: OnDelete}, or {rollingUpdate: {maxUnavailable: N}}. maxSurge must be 0.
+updateStrategy: {}
+# For a rolling update where updateStrategy gives none.
 maxUnavailable: 25%
 nodeSelector:
   kubernetes.io/os: linux

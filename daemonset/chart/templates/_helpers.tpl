@@ -1,11 +1,20 @@
+{{/*
+`helm upgrade --reuse-values` takes the defaults of the chart that was installed, so a value that came later may be absent.
+*/}}
+
+{{/* Takes the root, the app's name and the object's own labels. Of two with one key, the earlier wins. */}}
+{{- define "lastcall.labelsOf" -}}
+{{- $root := index . 0 }}
+{{- $ours := dict "app.kubernetes.io/name" (index . 1) "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- merge $ours (index . 2 | default dict) ($root.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
 {{- define "lastcall.labels" -}}
-app.kubernetes.io/name: lastcall
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- include "lastcall.labelsOf" (list . "lastcall" dict) }}
 {{- end }}
 
 {{- define "lastcall.gateLabels" -}}
-app.kubernetes.io/name: lastcall-gate
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- include "lastcall.labelsOf" (list . "lastcall-gate" dict) }}
 {{- end }}
 
 {{/* Empty where no agent would take up the gate's requests. */}}
@@ -14,7 +23,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{- define "lastcall.pullSecrets" }}
-      {{- with .Values.image.pullSecrets }}
+      {{- $names := .Values.image.pullSecrets | default list }}
+      {{- range .Values.imagePullSecrets }}
+      {{- $names = append $names .name }}
+      {{- end }}
+      {{- with uniq $names }}
       imagePullSecrets:
         {{- range . }}
         - name: {{ quote . }}
@@ -33,7 +46,8 @@ securityContext:
 
 {{/* What the agent's container and the gate's have in common. */}}
 {{- define "lastcall.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tagged := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ list $tagged .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false

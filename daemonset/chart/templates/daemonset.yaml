@@ -15,6 +15,7 @@
   "LASTCALL_LISTEN" (printf "%s:%v" (replace "::" "[::]" .Values.listenAddress) .Values.port)
   "LASTCALL_QUEUE_URL" .Values.queueUrl
   "LASTCALL_LIFECYCLE_HOOK" .Values.lifecycleHook
+  "LASTCALL_LAUNCH_HOOK" .Values.launchHook
   "LASTCALL_DRAIN_TIMEOUT" .Values.drainTimeout
   "LASTCALL_SURGE_TIMEOUT" .Values.surgeTimeout
   "LASTCALL_MIN_AVAILABLE" .Values.minAvailable
@@ -55,13 +56,20 @@ spec:
     matchLabels:
       app.kubernetes.io/name: lastcall
   updateStrategy:
-    type: RollingUpdate
+    {{- $type := (.Values.updateStrategy).type | default "RollingUpdate" }}
+    type: {{ $type }}
+    {{- if eq $type "RollingUpdate" }}
+    {{- $rolling := (.Values.updateStrategy).rollingUpdate | default dict }}
+    {{- if not (has (toString ($rolling.maxSurge | default 0)) (list "0" "0%")) }}
+    {{- fail "updateStrategy.rollingUpdate.maxSurge must be 0, since a node must not have two agents" }}
+    {{- end }}
     rollingUpdate:
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      maxUnavailable: {{ $rolling.maxUnavailable | default .Values.maxUnavailable }}
+    {{- end }}
   template:
     metadata:
       labels:
-        {{- merge (include "lastcall.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- include "lastcall.labelsOf" (list . "lastcall" .Values.podLabels) | nindent 8 }}
       annotations:
         {{- merge (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:

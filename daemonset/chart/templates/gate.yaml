@@ -20,7 +20,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "lastcall.gateLabels" . | fromYaml) ($gate.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- include "lastcall.labelsOf" (list . "lastcall-gate" $gate.podLabels) | nindent 8 }}
       annotations:
         {{- merge (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "true") ($gate.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:

@@ -5,7 +5,7 @@ metadata:
   name: lastcall
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- merge (include "lastcall.labels" . | fromYaml) (.Values.podMonitor.labels | default dict) | toYaml | nindent 4 }}
+    {{- include "lastcall.labelsOf" (list . "lastcall" .Values.podMonitor.labels) | nindent 4 }}
 spec:
   # Gives job="lastcall", which the alert rules select.
   jobLabel: app.kubernetes.io/name
@@ -27,7 +27,7 @@ metadata:
   name: lastcall-gate
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- merge (include "lastcall.gateLabels" . | fromYaml) (.Values.podMonitor.labels | default dict) | toYaml | nindent 4 }}
+    {{- include "lastcall.labelsOf" (list . "lastcall-gate" .Values.podMonitor.labels) | nindent 4 }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:

@@ -1,11 +1,11 @@
-{{- if .Values.prometheusRule.enabled }}
+{{- if (.Values.prometheusRule).enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: lastcall
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- merge (include "lastcall.labels" . | fromYaml) (.Values.prometheusRule.labels | default dict) | toYaml | nindent 4 }}
+    {{- include "lastcall.labelsOf" (list . "lastcall" .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}

@@ -1,3 +1,10 @@
+{{- $annotations := (.Values.serviceAccount).annotations | default dict }}
+{{- with .Values.aws.roleArn }}
+{{- $annotations = merge dict $annotations (dict "eks.amazonaws.com/role-arn" .) }}
+{{- if ne . (get $annotations "eks.amazonaws.com/role-arn") }}
+{{- fail "aws.roleArn and serviceAccount.annotations name different roles; set only one" }}
+{{- end }}
+{{- end -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -5,9 +12,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "lastcall.labels" . | nindent 4 }}
-  {{- with .Values.aws.roleArn }}
+  {{- with $annotations }}
   annotations:
-    eks.amazonaws.com/role-arn: {{ quote . }}
+    {{- toYaml . | nindent 4 }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
