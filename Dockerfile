@@ -6,6 +6,8 @@ COPY Cargo.toml Cargo.lock ./
 COPY src src
 # Cargo reads every member of the workspace, even one that it does not build.
 COPY tests/sandbox tests/sandbox
+# The published chart's OCI reference, for the `helm install` line that the binary prints.
+ARG LASTCALL_CHART
 RUN cargo rustc --release --locked -p lastcall --bin lastcall -- -C target-feature=+crt-static \
     && install -D target/release/lastcall /out/lastcall
 
