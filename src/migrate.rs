@@ -37,6 +37,9 @@ struct Migrator {
 pub fn migrate(file: &[u8]) -> Result<Migration, Mistake> {
     let mut migrator = Migrator { old: read::values(file)?, is_queue_mode: false, result: Migration::default() };
     migrator.result.values = Map::new().into();
+    if !migrator.old.is_empty() && !read::has_distinctive_key(&migrator.old) {
+        migrator.note("This file", "It has only settings that other charts have too. Check that it is the right one.");
+    }
     migrator.is_queue_mode = migrator.switch("enableSqsTerminationDraining") == Some(true);
     migrator.carry_over();
     migrator.name_differences();

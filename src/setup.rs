@@ -61,7 +61,7 @@ pub fn install(
     }
     proposal.add_policy(wanted, existing.policy.as_ref())?;
     for (group, hooks) in groups {
-        proposal.add_termination_hook(wanted, group, hooks)?;
+        proposal.add_termination_hook(wanted, group, hooks);
         proposal.add_launch_hook(wanted, group, hooks)?;
     }
     Ok(proposal)
@@ -123,16 +123,6 @@ fn require_ours(names: &ResourceNames, what: &str, tags: Option<&Tags>, way_out:
     }
 }
 
-/// Else the hook would hold each instance until its timeout.
-fn require_match(name: &str, flag: &str, pattern: &wildmatch::WildMatch) -> Result<(), Mistake> {
-    match pattern.matches(name) {
-        true => Ok(()),
-        false => Err(Mistake(format!(
-            "the agents would not complete a new hook {name}, since their {flag} is {pattern}. Nothing was changed"
-        ))),
-    }
-}
-
 impl Proposal {
     fn add_queue(&mut self, names: &ResourceNames, existing: &Existing) -> Result<(), Mistake> {
         let (name, policy, queue_arn) = (names.queue(), queue_policy(names), names.queue_arn());
@@ -179,12 +169,7 @@ impl Proposal {
         Ok(())
     }
 
-    fn add_termination_hook(
-        &mut self,
-        wanted: &Wanted<'_>,
-        group: &ClusterGroup,
-        hooks: &Hooks,
-    ) -> Result<(), Mistake> {
+    fn add_termination_hook(&mut self, wanted: &Wanted<'_>, group: &ClusterGroup, hooks: &Hooks) {
         let (transition, facts) = (Transition::Termination, &group.facts);
         let name = wanted.names.hook(transition);
         match (group.no_agent, hooks.termination.iter().find(|hook| wanted.policy.owns(hook))) {
@@ -198,14 +183,12 @@ impl Proposal {
             (None, Some(hook)) if hook.name == name => {}
             (None, Some(hook)) => self.notes.push(format!("{} keeps its hook {}", facts.name, hook.name)),
             (None, None) => {
-                require_match(&name, "--lifecycle-hook", &wanted.policy.hook_pattern)?;
                 // Such a group has asked to keep an instance whose drain has failed.
                 let result = if facts.retains { "ABANDON" } else { "CONTINUE" };
                 let (group, timeout_seconds) = (facts.name.clone(), TERMINATION_SECONDS);
                 self.changes.push(Change::PutHook { group, name, transition, timeout_seconds, result });
             }
         }
-        Ok(())
     }
 
     fn add_launch_hook(&mut self, wanted: &Wanted<'_>, group: &ClusterGroup, hooks: &Hooks) -> Result<(), Mistake> {
@@ -219,9 +202,14 @@ impl Proposal {
                 self.notes.extend(wanted.launch_hooks.then(|| format!("{} gets no launch hook: {why}", facts.name)));
                 self.delete_hook(wanted.names, &facts.name, hooks, transition);
             }
-            None if wanted.launch_hooks && !hooks.launch.iter().any(|name| pattern.matches(name)) => {
+            None if wanted.launch_hooks && !hooks.launch.iter().any(|hook| pattern.matches(&hook.name)) => {
                 let (group, name) = (facts.name.clone(), wanted.names.hook(transition));
-                require_match(&name, "--launch-hook", pattern)?;
+                if !pattern.matches(&name) {
+                    let why = format!("their --launch-hook is {pattern}. Nothing was changed");
+                    return Err(Mistake(format!(
+                        "the agents would not complete a new launch hook {name}, since {why}"
+                    )));
+                }
                 let (timeout_seconds, result) = (LAUNCH_SECONDS, "CONTINUE");
                 self.changes.push(Change::PutHook { group, name, transition, timeout_seconds, result });
             }
@@ -232,7 +220,7 @@ impl Proposal {
 
     fn delete_hook(&mut self, names: &ResourceNames, group: &str, hooks: &Hooks, transition: Transition) {
         let name = names.hook(transition);
-        let exists = hooks.launch.contains(&name) || hooks.termination.iter().any(|hook| hook.name == name);
+        let exists = hooks.launch.iter().chain(&hooks.termination).any(|hook| hook.name == name);
         self.changes.extend(exists.then(|| Change::DeleteHook { group: group.to_owned(), name }));
     }
 }

@@ -12,7 +12,7 @@ use crate::aws::Failure;
 use crate::model::notice::HookName;
 use crate::model::time::{Time, backoff, seconds};
 use crate::model::{Event, Outcome, Reason};
-use crate::plan::launch_hooks::{LONGEST_LAUNCH, Launch, is_new, launch_stage};
+use crate::plan::launch_hooks::{LONGEST_LAUNCH, Launch, STATE_LAG, is_new, launch_stage};
 use crate::services::Services;
 
 const POLL: Duration = seconds(3);
@@ -86,15 +86,19 @@ impl Attempt {
             Launch::Waiting(group) => group,
             stage => return Ok(stage == Launch::Over),
         };
-        for name in aws.hooks(group).await?.launch.into_iter().filter(|name| policy.launch_hook_pattern.matches(name)) {
-            let hook = HookName { group: group.to_owned(), name };
-            if let Outcome::Done = aws.complete(&hook, &self.instance, "CONTINUE").await? {
+        let mut hooks = aws.hooks(group).await?.launch;
+        hooks.retain(|hook| policy.launch_hook_pattern.matches(&hook.name));
+        let mut is_done = hooks.is_empty();
+        for hook in hooks.into_iter().map(|hook| HookName { group: group.to_owned(), name: hook.name }) {
+            if aws.complete(&hook, &self.instance, "CONTINUE").await? == Outcome::Done {
                 let message = format!("completed the launch hook {}, since the Node is Ready", hook.name);
                 let event =
                     Event::new(Reason::LaunchHookCompleted, message).on(format!("{} {}", hook.name, Time::now()));
                 reporter.report(kubernetes, &self.instance, Some(&self.node), &event).await;
+                is_done = true;
             }
         }
-        Ok(true)
+        // AWS gives one answer for "too early" and for "already done".
+        Ok(is_done || asking_for > STATE_LAG)
     }
 }

@@ -28,17 +28,18 @@ impl Aws {
         let mut hooks = Hooks::default();
         for hook in answer.lifecycle_hooks.into_iter().flatten() {
             let heartbeat = signed_seconds(hook.heartbeat_timeout.unwrap_or(3600).max(1));
-            match hook.lifecycle_transition() {
-                Some(LAUNCHING) => hooks.launch.extend(hook.lifecycle_hook_name),
-                Some(TERMINATING) => hooks.termination.push(Hook {
-                    abandons: hook.default_result() != Some("CONTINUE"),
-                    global_timeout: hook.global_timeout.map_or(heartbeat * 100, signed_seconds),
-                    heartbeat,
-                    name: hook.lifecycle_hook_name.unwrap_or_default(),
-                    target_arn: hook.notification_target_arn,
-                }),
-                _ => {}
-            }
+            let list = match hook.lifecycle_transition() {
+                Some(LAUNCHING) => &mut hooks.launch,
+                Some(TERMINATING) => &mut hooks.termination,
+                _ => continue,
+            };
+            list.push(Hook {
+                abandons: hook.default_result() != Some("CONTINUE"),
+                global_timeout: hook.global_timeout.map_or(heartbeat * 100, signed_seconds),
+                heartbeat,
+                name: hook.lifecycle_hook_name.unwrap_or_default(),
+                target_arn: hook.notification_target_arn,
+            });
         }
         Ok(hooks)
     }

@@ -24,9 +24,10 @@ impl Mode {
         if self == Self::Real { real } else { probe }
     }
 
-    /// A probe's differs only at its end, so that a policy for `lastcall-*` covers both.
+    /// A probe's name, ARN or URL ends in chance, so nothing has it, and a policy for `lastcall-*` still covers it.
     fn aim(self, name: &str) -> String {
-        format!("{name}{}", self.choose("", "-x"))
+        let start = name.get(..name.len().saturating_sub(8)).unwrap_or_default();
+        self.choose(name.to_owned(), format!("{start}{:08x}", fastrand::u32(..)))
     }
 }
 
@@ -80,12 +81,11 @@ impl Aws {
                 Ok(call.attributes(switch, "true").send().await.map(drop)?)
             }
             Change::SetQueuePolicy { url, policy } => {
-                let call =
-                    self.queue.set_queue_attributes().queue_url(mode.choose(url.clone(), format!("{url}-{ABSENT}")));
+                let call = self.queue.set_queue_attributes().queue_url(mode.aim(url));
                 Ok(call.attributes(QueueAttributeName::Policy, policy.to_string()).send().await.map(drop)?)
             }
             Change::DeleteQueue { url } => {
-                let url = mode.choose(url.clone(), format!("{url}-{ABSENT}"));
+                let url = mode.aim(url);
                 Ok(self.queue.delete_queue().queue_url(url).send().await.map(drop)?)
             }
             Change::PutRule { name, pattern } => {

@@ -28,7 +28,14 @@ impl Aws {
     pub async fn existing_queue(&self, name: &str) -> Result<Option<ExistingQueue>, Failure> {
         let url = match self.queue.get_queue_url().queue_name(name).send().await {
             Ok(answer) => answer.queue_url.unwrap_or_default(),
-            Err(error) => return Failure::from(error).means(NO_QUEUE, None),
+            Err(error) => {
+                let failure = Failure::from(error);
+                // SQS gives one code for a queue that is absent and for one that the caller may not see.
+                return match failure.message.contains("do not have access") {
+                    true => Err(Failure::refused("AccessDenied", &format!("not allowed sqs:GetQueueUrl on {name}"))),
+                    false => failure.means(NO_QUEUE, None),
+                };
+            }
         };
         let tags = self.queue.list_queue_tags().queue_url(&url).send().await?.tags.into_iter().flatten().collect();
         let policy = self.queue_attribute(&url, QueueAttributeName::Policy).await?;

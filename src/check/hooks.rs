@@ -10,8 +10,9 @@ use crate::model::{GroupFacts, Hook, Hooks, Policy, counted};
 const CHECK: &str = "Hook";
 const ALL: &str = "Hooks";
 
-/// For all of a cluster's groups. Those that are in order are only counted.
-pub fn judge_groups(policy: &Policy, groups: &[(ClusterGroup, Hooks)]) -> Vec<Finding> {
+/// For all of a cluster's groups. Those that are in order are only counted. `level` is that of a group with only
+/// another's hook.
+pub fn judge_groups(policy: &Policy, groups: &[(ClusterGroup, Hooks)], level: Level) -> Vec<Finding> {
     let (mut findings, mut skipped, mut sound) = (Vec::new(), Vec::new(), 0);
     for (ClusterGroup { facts, no_agent, .. }, hooks) in groups {
         match (no_agent, hooks.termination.iter().find(|hook| policy.owns(hook))) {
@@ -21,10 +22,13 @@ pub fn judge_groups(policy: &Policy, groups: &[(ClusterGroup, Hooks)]) -> Vec<Fi
                 "run the agent there, or delete the hook",
             )),
             (Some(why), _) => skipped.push(format!("{} ({why})", facts.name)),
-            (None, _) => {
+            (None, ours) => {
                 let before = findings.len();
-                let judged = judge_hooks(policy, facts, &hooks.termination, None);
-                findings.extend(judged.into_iter().filter(|finding| finding.level > Level::Ok));
+                let least = if ours.is_none() { level } else { Level::Warning };
+                let judged = judge_hooks(policy, facts, &hooks.termination, None).into_iter();
+                let faults = judged.filter(|finding| finding.level > Level::Ok);
+                findings.extend(faults.map(|finding| Finding { level: finding.level.max(least), ..finding }));
+                findings.extend(hooks.launch.iter().filter_map(|hook| judge_launch_hook(policy, &facts.name, hook)));
                 sound += usize::from(findings.len() == before);
             }
         }
@@ -40,6 +44,14 @@ pub fn judge_groups(policy: &Policy, groups: &[(ClusterGroup, Hooks)]) -> Vec<Fi
         findings.push(Finding::warning(ALL, message, "unless Karpenter starts them all, check your AWS credentials"));
     }
     findings
+}
+
+/// Another tool may complete any other, but none reads our queue.
+fn judge_launch_hook(policy: &Policy, group: &str, hook: &Hook) -> Option<Finding> {
+    let message =
+        format!("the launch hook {} of {group} sends to lastcall's queue, and nothing completes it", hook.name);
+    (policy.is_sent_to_our_queue(hook) && !policy.launch_hook_pattern.matches(&hook.name))
+        .then(|| Finding::failed(CHECK, message, "set --launch-hook to its name, or delete it"))
 }
 
 pub fn judge_hooks(

@@ -63,7 +63,8 @@ async fn gather(config: &Config, settings: &Settings, access: &Access, remote: b
     match cluster {
         Ok(cluster) => {
             findings.extend(cluster.check_agents(&kubernetes, !has_node).await);
-            let new: Vec<Finding> = cluster.hooks.into_iter().filter(|finding| !findings.contains(finding)).collect();
+            let new: Vec<Finding> =
+                cluster.check_hooks(!has_node).into_iter().filter(|finding| !findings.contains(finding)).collect();
             findings.extend(new);
         }
         Err(error) if has_node => findings.push(Finding::skipped("Agents", format!("{error:#}"))),

@@ -15,6 +15,7 @@ use crate::inventory::{self, Nodes};
 use crate::k8s::{Access, Kubernetes};
 use crate::model::coverage::{ClusterGroup, Distribution};
 use crate::model::iam::IamPolicy;
+use crate::model::names::SHARED;
 use crate::model::resources::{ResourceNames, event_patterns};
 use crate::model::{Mistake, Policy, counted};
 use crate::setup::next_steps::{Cluster, Step};
@@ -31,20 +32,15 @@ struct Run<'a> {
 
 pub async fn run(access: &Access, arguments: &SetupArguments) -> Result<bool> {
     let given = arguments.cluster.as_deref().map(cluster_name).transpose()?;
-    let cluster = async {
-        let kubernetes = super::connect_to_agents(access, false).await?;
-        anyhow::Ok((Nodes::read(&kubernetes).await?, kubernetes))
-    };
-    let (nodes, kubernetes) = match cluster.await {
-        Ok((nodes, kubernetes)) => (nodes, Some(kubernetes)),
-        // The cluster may have been deleted first.
-        Err(error) if arguments.remove && given.is_some() && !error.is::<Mistake>() => {
-            print::progress(format!("{error:#}; going by --cluster and your AWS region alone"));
-            (Nodes::default(), None)
+    let (nodes, kubernetes) = match &arguments.region {
+        Some(_) => (Nodes::default(), None),
+        None => {
+            let kubernetes = super::connect_to_agents(access, false).await?;
+            (Nodes::read(&kubernetes).await?, Some(kubernetes))
         }
-        Err(error) => return Err(error),
     };
-    let aws = Aws::connect_in(nodes.region()).await;
+    let aws =
+        Aws::connect_in(nodes.region().or(arguments.region.as_ref().map(|region| region.trim().to_lowercase()))).await;
     let region = aws.region().ok_or(Mistake("no Node's label names its region, so set AWS_REGION".into()))?.to_owned();
     let ((partition, account), groups) = tokio::try_join!(aws.account(), nodes.with_groups(&aws)).context(UNCHANGED)?;
     let cluster = choose_name(given, groups.cluster_names())?;
@@ -106,8 +102,11 @@ impl Run<'_> {
     ) -> Result<bool> {
         let Self { arguments, aws, names } = self;
         let own_url = existing.own_queue(names).map(|queue| &queue.url);
-        let mut policy =
-            super::agents_config(kubernetes, nodes.pool_with_agents(), &arguments.settings()).await?.0.policy;
+        let published = kubernetes.config_map(SHARED).await.context("cannot read the agents' settings")?.entries;
+        let mut policy = super::config_from(&published, nodes.pool_with_agents(), &arguments.settings())?.0.policy;
+        if let Some(url) = policy.queue_url.as_ref().filter(|_| arguments.queue_url.is_some()) {
+            aws.redrive_limit(url).await.with_context(|| format!("--queue-url; {UNCHANGED}"))?;
+        }
         policy.queue_url.take_if(|url| arguments.queue || Some(&*url) == own_url);
         let has_own_queue = arguments.queue || own_url.is_some() && policy.queue_url.is_none();
 
@@ -115,6 +114,7 @@ impl Run<'_> {
         let mut iam =
             IamPolicy { cluster, partition, queue: has_own_queue.then(|| names.queue()), ..Default::default() };
         iam_policy::fit(&mut iam, kubernetes, aws, &policy, nodes, &groups).await.context(UNCHANGED)?;
+        existing.policy.iter().for_each(|earlier| iam.keep_queue_of(&earlier.document));
         if let Some(problem) = iam.size_problem() {
             bail!(Mistake(format!("{problem}; {UNCHANGED}")));
         }
@@ -128,10 +128,12 @@ impl Run<'_> {
         }
 
         if has_own_queue {
-            policy.queue_url = aws.existing_queue(&names.queue()).await?.map(|queue| queue.url);
+            let queue = aws.existing_queue(&names.queue()).await?;
+            policy.queue_url = Some(queue.context("SQS does not show the new queue yet; run setup again")?.url);
         }
         let is_eks = groups.iter().any(|(group, _)| group.facts.tags.contains_key("eks:cluster-name"));
         let has_chart = nodes.placement.daemon_set.is_some();
+        let has_agents = has_chart || nodes.all.iter().any(|node| node.has_run_agent);
         let cluster = Cluster {
             names,
             distribution: nodes
@@ -147,6 +149,7 @@ impl Run<'_> {
                 .await
                 .unwrap_or(false),
             has_chart,
+            has_agents,
         };
         let is_attached = existing.policy.as_ref().is_some_and(|policy| !policy.holders.is_empty());
         let values = self.helm_values(&policy);
@@ -211,7 +214,8 @@ impl Run<'_> {
     async fn missing_rights(&self, proposal: &Proposal) -> Result<BTreeSet<String>> {
         let (tags, mut missing) = (self.names.tags(), BTreeSet::new());
         let probe = async |change| (change, retry_throttled(|| self.aws.probe(change, &tags)).await);
-        let mut probes = stream::iter(&proposal.changes).map(probe).buffered(PROBES_AT_ONCE);
+        let changes = proposal.changes.iter().filter(|_| !self.arguments.skip_rights_check);
+        let mut probes = stream::iter(changes).map(probe).buffered(PROBES_AT_ONCE);
         while let Some((change, result)) = probes.next().await {
             match result {
                 Err(failure) if failure.is_denied() => {
@@ -237,9 +241,10 @@ impl Run<'_> {
         let missing =
             if let Outcome::Denied(missing) = &outcome { Vec::from_iter(missing.clone()) } else { Vec::new() };
         match outcome {
-            Outcome::Denied(_) => {
-                print::progress(format!("You are not allowed {}, so {UNCHANGED}.", missing.join(", ")))
-            }
+            Outcome::Denied(_) => print::progress(format!(
+                "You are not allowed {}, so {UNCHANGED}. If your rights name exact resources, try --skip-rights-check.",
+                missing.join(", ")
+            )),
             Outcome::DryRun | Outcome::Declined => self.say("Nothing was changed."),
             Outcome::Done => {}
         }

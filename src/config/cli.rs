@@ -200,6 +200,12 @@ pub struct SetupArguments {
     /// Delete what setup has made for this cluster
     #[arg(long, conflicts_with_all = ["queue_url", "lifecycle_hook", "target_group", "queue", "launch_hooks"])]
     pub remove: bool,
+    /// For a cluster that has been deleted: remove in this region, without asking Kubernetes
+    #[arg(long, value_name = "NAME", requires_all = ["remove", "cluster"])]
+    pub region: Option<String>,
+    /// Do not try the rights first; a missing one then stops the run partway
+    #[arg(long)]
+    pub skip_rights_check: bool,
     /// Show the changes and try the rights for them, but make none
     #[arg(long)]
     pub dry_run: bool,

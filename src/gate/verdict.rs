@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::time::{Time, seconds};
-use crate::model::{EvictionRequest, Node, Pod, names};
+use crate::model::{EvictionRequest, Node, Pod};
 
 /// How long an agent gets to take a request up, and to show again that it is at work on it.
 const AGENT_WAIT: Duration = seconds(15);
@@ -100,10 +100,9 @@ fn may_need_care(pod: &Pod) -> bool {
     asks_to_finish || pod.ready_since.is_some() && (is_replica || pod.declares_ports || pod.host_network)
 }
 
-/// Under Karpenter any pod may be the last, whose end is the node's.
+/// Under Karpenter or kops any pod may be the last, whose end is the node's.
 fn may_have_to_keep_node(node: &Node) -> bool {
-    node.autoscaler_taint == Some(names::KARPENTER_TAINT)
-        && node.drain().is_none_or(|drain| drain.load_balancers_left.is_none())
+    node.ends_with_its_pods() && node.drain().is_none_or(|drain| drain.load_balancers_left.is_none())
 }
 
 fn hold_or_pass(eviction: &Eviction<'_>, first: Time, silent: &mut SilentAgents, now: Time) -> Answer {

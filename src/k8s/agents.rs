@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::raw::{Nothing, Raw, core, resource};
 use super::{Failure, Kubernetes, facts, scheduling};
 use crate::model::coverage::{AgentPlacement, Distribution, NodeSummary};
-use crate::model::names::{NAME_LABEL, SHARED};
+use crate::model::names::{INSTANCE_LABEL, NAME_LABEL, SHARED};
 use crate::model::{Labels, Pod};
 
 #[derive(Default, Deserialize)]
@@ -75,6 +75,9 @@ fn summary(raw: Raw, placement: &AgentPlacement) -> NodeSummary {
     let labels = raw.metadata.labels.as_ref().unwrap_or(&none);
     let has = |start: &str| labels.keys().any(|key| key.starts_with(start));
     let is_eks = raw.status.node_info.kubelet_version.contains("-eks-") || has("eks.amazonaws.com/");
+    // A taint that came after the agent does not remove it.
+    let mut taints = raw.spec.taints.clone();
+    taints.retain(|taint| taint.effect == "NoExecute" || !labels.contains_key(INSTANCE_LABEL));
     let summary = NodeSummary {
         made_by: match has("kops.k8s.io/") {
             true => Distribution::Kops,
@@ -83,7 +86,7 @@ fn summary(raw: Raw, placement: &AgentPlacement) -> NodeSummary {
         },
         is_control_plane: has("node-role.kubernetes.io/control-plane") || has("node-role.kubernetes.io/master"),
         ready_since: raw.status.true_condition("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
-        is_meant_to_have_agent: placement.includes(labels, &raw.spec.taints),
+        is_meant_to_have_agent: placement.includes(labels, &taints),
         ..NodeSummary::default()
     };
     let node = facts::node(raw);

@@ -67,6 +67,7 @@ pub fn node(raw: Raw) -> Node {
         pool: POOL_LABELS.iter().find_map(|label| labels.get(*label).cloned()).unwrap_or_default(),
         zone: labels.get(names::ZONE_LABEL).cloned(),
         cluster: labels.get("alpha.eksctl.io/cluster-name").cloned(),
+        is_of_kops: labels.contains_key("kops.k8s.io/instancegroup"),
         agent: labels.get(names::INSTANCE_LABEL).cloned(),
         is_ready: raw.status.true_condition("Ready").is_some(),
         not_ready_since: raw

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::secrets::{is_plain_variable, may_be_secret};
+use super::secrets::{is_plain_annotation, is_plain_label, is_plain_variable};
 use super::{Migrator, as_text};
 use crate::model::time::parse_duration;
 
@@ -93,11 +93,12 @@ impl Migrator {
 
     /// Later paths win.
     fn strings(&mut self, from: &[&str], to: &str) {
+        let is_plain = if to.to_lowercase().ends_with("annotations") { is_plain_annotation } else { is_plain_label };
         let mut merged = Map::new();
         for path in from {
             for (name, value) in self.read(path, "a map", |value| value.as_object().cloned()).into_iter().flatten() {
                 let text = if name == "prometheus.io/port" { METRICS_PORT.to_owned() } else { as_text(&value) };
-                match may_be_secret(&name, &text) {
+                match !is_plain(&name, &text) {
                     true => self.note(
                         &format!("{path}.{name}"),
                         format!("Left out, since it may be a secret. Add it to {to} if it is not."),
@@ -131,8 +132,8 @@ impl Migrator {
                 "enableSqsTerminationDraining",
                 "lastcall is a DaemonSet on the host network, with or without a queue. The queue must serve one cluster and \
                  have no other reader; lastcall setup --queue-url lets the agents read it. lastcall completes only the hooks \
-                 that match lifecycleHook and launchHook, or that send straight to the queue: set those values to your hooks' \
-                 names, or replace the hooks with lastcall setup.",
+                 that match lifecycleHook and launchHook: set those values to your hooks' names, or replace the hooks with \
+                 lastcall setup. A launch hook that nobody completes may end each new instance.",
             );
         }
         if let Some(region) = self.text("awsRegion", "a region's name", is_name) {
@@ -144,12 +145,12 @@ impl Migrator {
                 self.set("onRebalance", "drain");
                 self.note("enableRebalanceDraining", "At most a tenth of the nodes drain on a recommendation at once (maxRebalancing).");
             }
-            (Some(true), _) | (_, Some(true)) => self.set("onRebalance", "cordon"),
             _ if self.is_queue_mode => self.note(
                 "enableRebalanceDraining",
                 "In queue mode, the old handler drained on every rebalance recommendation in its queue. lastcall ignores them, \
                  unless you set onRebalance: drain.",
             ),
+            (Some(true), _) | (_, Some(true)) => self.set("onRebalance", "cordon"),
             _ => {}
         }
     }
@@ -310,7 +311,9 @@ impl Migrator {
             let name = variable["name"].as_str().unwrap_or_default();
             let is_agents = name.starts_with("AWS_") || is_plain_variable(name, "");
             match (variable.get("value").map(as_text), variable.get("valueFrom")) {
-                (None, Some(source)) if is_agents => kept.push(json!({"name": name, "valueFrom": source})),
+                (None, Some(source @ Value::Object(_))) if is_agents => {
+                    kept.push(json!({"name": name, "valueFrom": source}))
+                }
                 (Some(value), _) if is_plain_variable(name, &value) => kept.push(json!({"name": name, "value": value})),
                 _ => self.note(
                     &format!("extraEnv.{name}"),

@@ -64,6 +64,7 @@ const DIFFERENCES: &[Difference] = &[
         NONE,
         "Not copied, since it is a secret. The agent uses Pod Identity, IRSA or the instance profile.",
     ),
+    (&["valuesFrom"], NONE, "Not read. Pipe helm get values into lastcall migrate - for the values in force."),
     (&["awsEndpoint"], NONE, "Set AWS_ENDPOINT_URL in extraEnv."),
     (&["instanceMetadataURL"], NONE, "Set AWS_EC2_METADATA_SERVICE_ENDPOINT in extraEnv."),
     (

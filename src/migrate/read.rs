@@ -55,11 +55,15 @@ fn within(document: Value) -> Result<Vec<Map<String, Value>>, Mistake> {
     let is_of_chart = ["/spec/chart", "/spec/source/chart", "/spec/chart/spec/chart", "/metadata/name"]
         .iter()
         .any(|path| document.pointer(path).and_then(Value::as_str).is_some_and(|name| name.contains(CHART)));
-    let embedded = match IN_MANIFESTS.iter().find_map(|path| document.pointer(path)).filter(|_| is_of_chart) {
-        Some(Value::String(text)) => parse(text.as_bytes())?.pop(),
-        embedded => embedded.cloned(),
-    };
-    if let Some(Value::Object(values)) = embedded {
+    let mut embedded = Vec::new();
+    for values in IN_MANIFESTS.iter().filter_map(|path| document.pointer(path)).filter(|_| is_of_chart) {
+        embedded.extend(values.as_str().map_or(Ok(vec![values.clone()]), |text| parse(text.as_bytes()))?);
+    }
+    if !embedded.is_empty() {
+        let mut values = Map::from_iter(
+            embedded.iter().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())),
+        );
+        values.extend(document.pointer("/spec/valuesFrom").map(|sources| ("valuesFrom".to_owned(), sources.clone())));
         return Ok(vec![values]);
     }
     let Value::Object(values) = document else { return Ok(Vec::new()) };
@@ -71,7 +75,7 @@ fn within(document: Value) -> Result<Vec<Map<String, Value>>, Mistake> {
     Ok(if nested.is_empty() { Vec::from_iter(is_of_this_chart(&values).then_some(values)) } else { nested })
 }
 
-fn has_distinctive_key(values: &Map<String, Value>) -> bool {
+pub fn has_distinctive_key(values: &Map<String, Value>) -> bool {
     values.keys().any(|key| DISTINCTIVE.contains(&key.as_str()))
 }
 

@@ -1,6 +1,7 @@
 //! The calls that the planner can ask for, and their outcomes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use super::notice::metadata::Topic;
@@ -205,7 +206,7 @@ impl Action {
         match self {
             Self::ChangePod(_, change) => format!("{:?}", std::mem::discriminant(change)),
             Self::UpdateNode(NodeChange { cordon: None, labels, annotations, .. }) if labels.is_empty() => {
-                super::names::fingerprint(&format!("{annotations:?}"))
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(annotations).to_string()
             }
             Self::UpdateNode(NodeChange { cordon, labels, .. }) => format!("{cordon:?} {labels:?}"),
             other => format!("{other:?}"),

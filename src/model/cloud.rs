@@ -103,11 +103,9 @@ impl Membership {
 #[derive(Clone, Debug, Default)]
 pub struct Hooks {
     pub termination: Vec<Hook>,
-    /// Their names.
-    pub launch: Vec<String>,
+    pub launch: Vec<Hook>,
 }
 
-/// A termination hook.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hook {
     pub name: String,

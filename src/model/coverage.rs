@@ -10,6 +10,7 @@ use super::{GroupFacts, Instance, Labels, Placement, Selector, Taint, Term, name
 pub const SKIP_TAG: &str = "lastcall/skip";
 /// The cluster autoscaler's way to give the labels of a group that has no instance.
 const LABEL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/";
+const TAINT_TAG: &str = "k8s.io/cluster-autoscaler/node-template/taint/";
 const OS_LABEL: &str = "kubernetes.io/os";
 
 /// Where agents run, or will.
@@ -21,6 +22,10 @@ pub struct AgentPlacement {
 
 impl AgentPlacement {
     pub fn includes(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        self.selectors().iter().any(|selector| selector.matches(labels)) && self.tolerates(taints)
+    }
+
+    fn tolerates(&self, taints: &[Taint]) -> bool {
         let is_lasting = |taint: &&Taint| {
             taint.effect != "PreferNoSchedule"
                 && !["node.kubernetes.io/", "node.cloudprovider."].iter().any(|start| taint.key.starts_with(start))
@@ -29,7 +34,7 @@ impl AgentPlacement {
         let tolerates = |placement: &Placement| {
             taints.iter().filter(is_lasting).all(|taint| placement.tolerations.iter().any(|it| it.tolerates(taint)))
         };
-        self.selectors().iter().any(|selector| selector.matches(labels)) && self.daemon_set.iter().all(tolerates)
+        self.daemon_set.iter().all(tolerates)
     }
 
     /// For a node of which only these labels are known.
@@ -130,8 +135,13 @@ impl<'a> GroupsWithNodes<'a> {
 
     /// What the Nodes' labels and their groups' tags call the cluster.
     pub fn cluster_names(&self) -> BTreeSet<String> {
-        let tagged = self.groups.iter().filter(|(_, nodes)| !nodes.is_empty()).flat_map(|(group, _)| group.clusters());
-        tagged.map(str::to_owned).chain(self.nodes.iter().filter_map(|node| node.cluster.clone())).collect()
+        let with_nodes = || self.groups.iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(group, _)| group);
+        let labelled = self.nodes.iter().filter_map(|node| node.cluster.as_deref());
+        let mut names = BTreeSet::from_iter(with_nodes().flat_map(GroupFacts::clusters).chain(labelled));
+        if names.is_empty() {
+            names.extend(with_nodes().flat_map(mentioned_clusters));
+        }
+        names.into_iter().map(str::to_owned).collect()
     }
 
     /// Those that hold a Node, and those that are tagged with one of the names.
@@ -143,10 +153,17 @@ impl<'a> GroupsWithNodes<'a> {
     }
 }
 
+/// By tags that do not say that the cluster owns the group.
+fn mentioned_clusters(group: &GroupFacts) -> impl Iterator<Item = &str> {
+    let names = group.tags.keys().filter_map(|key| {
+        key.strip_prefix("kubernetes.io/cluster/").or(key.strip_prefix("k8s.io/cluster-autoscaler/"))
+    });
+    names.filter(|name| *name != "enabled" && !name.contains('/'))
+}
+
 fn is_tagged_for(group: &GroupFacts, cluster: &str) -> bool {
-    let mentions = |start: &&str| group.tags.contains_key(&format!("{start}/{cluster}"));
     match group.clusters() {
-        owners if owners.is_empty() => ["kubernetes.io/cluster", "k8s.io/cluster-autoscaler"].iter().any(mentions),
+        owners if owners.is_empty() => mentioned_clusters(group).any(|name| name == cluster),
         owners => owners.contains(cluster),
     }
 }
@@ -155,8 +172,12 @@ fn describe(facts: GroupFacts, nodes: &[&NodeSummary], placement: &AgentPlacemen
     let has_role = |role: &str| facts.tags.contains_key(&format!("k8s.io/role/{role}"));
     let labels =
         facts.tags.iter().filter_map(|(key, value)| Some((key.strip_prefix(LABEL_TAG)?.into(), value.clone())));
+    let taints = facts.tags.iter().filter_map(|(key, value)| {
+        let (key, (value, effect)) = (key.strip_prefix(TAINT_TAG)?.into(), value.rsplit_once(':')?);
+        Some(Taint { key, value: value.into(), effect: effect.into(), ..Taint::default() })
+    });
     let is_selected = match nodes {
-        [] => placement.may_include(&labels.collect()),
+        [] => placement.may_include(&labels.collect()) && placement.tolerates(&Vec::from_iter(taints)),
         _ => nodes.iter().any(|node| node.is_meant_to_have_agent),
     };
     let reasons = [

@@ -52,6 +52,8 @@ pub struct IamPolicy {
     pub queue: Option<String>,
     /// The customer-managed KMS key that encrypts the queue: an id, an alias, or the ARN of either.
     pub queue_key: Option<String>,
+    /// Those of an earlier policy for a queue that is not known now.
+    pub kept_statements: Vec<Value>,
     /// Those that no tag of the cluster covers.
     pub auto_scaling_groups: BTreeSet<String>,
     pub load_balancers: BTreeSet<TargetGroup>,
@@ -115,7 +117,16 @@ impl IamPolicy {
             None if key.starts_with("arn:") => allow(vec!["kms:Decrypt"], json!([literal(key)])),
             None => allow(vec!["kms:Decrypt"], json!([format!("arn:{partition}:kms:*:*:key/{}", literal(key))])),
         }));
+        statements.extend(self.kept_statements.iter().cloned());
         json!({"Version": "2012-10-17", "Statement": statements})
+    }
+
+    /// Agents that have not published their settings may still read the queue that an earlier run was given.
+    pub fn keep_queue_of(&mut self, earlier: &Value) {
+        let is_for_queue =
+            |statement: &&Value| [json!(QUEUE_CALLS), json!(["kms:Decrypt"])].contains(&statement["Action"]);
+        let statements = earlier["Statement"].as_array().into_iter().flatten().filter(|_| self.queue.is_none());
+        self.kept_statements = statements.filter(is_for_queue).cloned().collect();
     }
 
     pub fn size_problem(&self) -> Option<String> {

@@ -43,6 +43,9 @@ pub const WAIT: &str = "lastcall/wait";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
+/// A termination hook that `lastcall setup` has made is ours, whatever `--lifecycle-hook` says.
+pub const SETUP_HOOK_PREFIX: &str = "lastcall-setup-";
+
 /// The ConfigMap that the fleet shares.
 pub const SHARED: &str = "lastcall-survey";
 /// The cluster is paused while this ConfigMap exists.

@@ -29,6 +29,7 @@ pub struct Node {
     pub zone: Option<String>,
     /// Where a label names it.
     pub cluster: Option<String>,
+    pub is_of_kops: bool,
     pub addresses: Vec<String>,
     pub boot: String,
     pub is_ready: bool,
@@ -94,6 +95,13 @@ impl Node {
 
     pub fn keeps_pods_off(&self) -> bool {
         self.cordoned || self.autoscaler_taint.is_some()
+    }
+
+    /// Whether its drainer ends the instance as soon as the pods have gone, where no hook can hold it. kops labels the
+    /// Node, and detaches the instance from its Auto Scaling group when it surges.
+    pub fn ends_with_its_pods(&self) -> bool {
+        self.autoscaler_taint == Some(names::KARPENTER_TAINT)
+            || self.is_of_kops && self.excluded && !self.has_our_exclusion()
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::names::SETUP_HOOK_PREFIX;
 use super::{Amount, Hook};
 
 #[derive(Clone, Debug)]
@@ -38,12 +39,14 @@ pub enum OnRebalance {
 
 impl Policy {
     pub fn owns(&self, hook: &Hook) -> bool {
-        self.hook_pattern.matches(&hook.name) || hook.target_arn.as_deref().is_some_and(|arn| self.is_our_queue(arn))
+        self.hook_pattern.matches(&hook.name)
+            || hook.name.starts_with(SETUP_HOOK_PREFIX)
+            || self.is_sent_to_our_queue(hook)
     }
 
     /// A queue's URL ends in `/<account>/<name>`, and its ARN in `:<account>:<name>`.
-    fn is_our_queue(&self, arn: &str) -> bool {
-        self.queue_url.as_deref().is_some_and(|url| {
+    pub fn is_sent_to_our_queue(&self, hook: &Hook) -> bool {
+        self.queue_url.as_ref().zip(hook.target_arn.as_ref()).is_some_and(|(url, arn)| {
             arn.split(':').nth(2) == Some("sqs") && url.rsplit('/').take(2).eq(arn.rsplit(':').take(2))
         })
     }

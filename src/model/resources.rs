@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::Tags;
-use super::names::sha256;
+use super::names::{SETUP_HOOK_PREFIX, sha256};
 
 /// A rule's name may have 64 characters.
 const LONGEST_SLUG: usize = 40;
@@ -33,7 +33,8 @@ impl ResourceNames {
 
     /// A hook takes no tags, so only its name shows who made it.
     pub fn hook(&self, transition: Transition) -> String {
-        format!("lastcall-{}setup-{}", if transition == Transition::Launch { "launch-" } else { "" }, self.slug())
+        let prefix = if transition == Transition::Launch { "lastcall-launch-setup-" } else { SETUP_HOOK_PREFIX };
+        format!("{prefix}{}", self.slug())
     }
 
     pub fn queue(&self) -> String {

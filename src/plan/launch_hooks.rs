@@ -6,7 +6,7 @@ use crate::model::time::{Time, seconds};
 use crate::model::{Instance, Membership};
 
 /// Auto Scaling's state may be this far behind IMDS.
-const STATE_LAG: Duration = seconds(60);
+pub const STATE_LAG: Duration = seconds(60);
 /// A hook's longest heartbeat timeout. lastcall sends no heartbeat, so a launch hook has ended by then.
 pub const LONGEST_LAUNCH: Duration = seconds(2 * 3600);
 
@@ -26,6 +26,7 @@ pub fn launch_stage(membership: Option<&Membership>, is_new: bool, asking_for: D
         Some(("Pending:Wait", group)) => Launch::Waiting(group),
         Some(("Pending", _)) => Launch::Coming,
         Some(("Running" | "Stopped" | "Hibernated" | "Standby" | "RootVolumeReplaced", _)) if may_lag => Launch::Coming,
+        Some((state, _)) if state.starts_with("ReplacingRootVolume") => Launch::Coming,
         None if is_new && may_lag => Launch::Coming,
         _ => Launch::Over,
     }

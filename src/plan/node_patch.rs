@@ -58,7 +58,7 @@ fn change(planner: &mut Planner<'_>, node: &Node) -> (Option<NodeChange>, bool) 
         change.labels.insert(names::INSTANCE_LABEL.into(), Some(saved.instance.clone()));
     }
     if saved != stored {
-        let text = (*saved != blank).then(|| serde_json::json!(saved).to_string());
+        let text = (*saved != blank).then(|| serde_json::to_string(saved).unwrap_or_default());
         change.annotations.insert(names::SAVED_STATE.into(), text);
     }
 

@@ -21,6 +21,8 @@ pub struct Cluster<'a> {
     pub namespace: &'a str,
     pub has_pod_identity_agent: bool,
     pub has_chart: bool,
+    /// From the chart, or else under systemd.
+    pub has_agents: bool,
 }
 
 impl Cluster<'_> {
@@ -28,6 +30,10 @@ impl Cluster<'_> {
         let (ResourceNames { cluster, region, .. }, arn, namespace) =
             (self.names, self.names.policy_arn(), self.namespace);
         match self.distribution {
+            Distribution::Eks | Distribution::Other if self.has_agents => Step {
+                what: "Attach the policy to the role that the agents use",
+                how: format!("aws iam attach-role-policy --role-name \"$AGENT_ROLE\" --policy-arn {arn}"),
+            },
             Distribution::Eks => {
                 let add_on = format!(
                     "eksctl create addon --cluster {cluster} --region {region} --name eks-pod-identity-agent\n"
@@ -56,13 +62,21 @@ impl Cluster<'_> {
     }
 
     pub fn install_chart(&self, values: &Value) -> Result<Step, serde_saphyr::ser::Error> {
+        if self.has_agents && !self.has_chart {
+            let what = "If these values are new, set their variables in each systemd host's lastcall.env";
+            return Ok(Step { what, how: serde_saphyr::to_string(values)?.trim_end().to_owned() });
+        }
         let chart = match PUBLISHED_CHART.filter(|chart| !chart.is_empty()) {
             Some(chart) => format!("{chart} --version {}", env!("CARGO_PKG_VERSION")),
             None if self.has_chart => "daemonset/chart".to_owned(),
             None => "daemonset/chart --set image.repository=\"$IMAGE\"".to_owned(),
         };
         let (what, verb, flag) = match self.has_chart {
-            true => ("If these values are new, give them to the chart", "upgrade", "--reset-then-reuse-values"),
+            true => (
+                "If these values are new, give them to the chart, or set their variables in your manifest",
+                "upgrade",
+                "--reset-then-reuse-values",
+            ),
             false => ("Install the chart. Until then, each scale-in waits 5 minutes", "install", "--create-namespace"),
         };
         let (namespace, values) = (self.namespace, serde_saphyr::to_string(values)?);

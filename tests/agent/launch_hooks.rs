@@ -74,6 +74,7 @@ fn auto_scaling_is_asked_again_only_while_a_launch_may_still_come() {
         (Some("Pending"), true, 900, "coming"),
         (Some("Warmed:Stopped"), true, 0, "coming"),
         (Some("Warmed:Running"), true, 61, "over"),
+        (Some("ReplacingRootVolume:Proceed"), false, 900, "coming"),
         (Some("InService"), true, 0, "over"),
         (Some("Terminating:Wait"), true, 0, "over"),
         (None, true, 0, "coming"),

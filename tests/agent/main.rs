@@ -17,6 +17,7 @@ mod evacuation;
 mod faults;
 mod gate;
 mod hooks;
+mod hosted;
 mod identity;
 mod in_the_way;
 mod interference;

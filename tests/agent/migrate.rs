@@ -103,16 +103,20 @@ awsAccessKeyID: hunter2
 awsSecretAccessKey: hunter2
 logLevel: hunter2
 unheardOf: hunter2
-podAnnotations: {agent/api-key: hunter2, team: web}
+podAnnotations: {agent/licence: hunter2, prometheus.io/port: 9092}
+podLabels: {api-key: hunter2, team: web}
 extraEnv:
   - {name: WEBHOOK_URL, value: hunter2}
   - {name: AWS_SECRET_ACCESS_KEY, value: hunter2}
   - {name: HTTPS_PROXY, value: "http://user:hunter2@proxy.example"}
+  - {name: HTTP_PROXY, value: "http://proxy.example/?token=hunter2"}
+  - {name: AWS_SESSION_TOKEN, valueFrom: hunter2}
   - {name: NO_PROXY, value: localhost}
 "#;
     let wanted = json!({
         "webhook": {"secretName": "lastcall-webhook"},
-        "podAnnotations": {"team": "web"},
+        "podAnnotations": {"prometheus.io/port": "9742"},
+        "podLabels": {"team": "web"},
         "extraEnv": [{"name": "NO_PROXY", "value": "localhost"}],
     });
     assert_eq!(values(file).await, wanted);

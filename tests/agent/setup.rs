@@ -98,7 +98,7 @@ async fn setup_makes_only_what_is_missing_and_removes_only_its_own(cluster: &Clu
         &cluster.run("lastcall setup --cluster shop-example-com --yes", 2).await.stderr,
         &["belong to shop.example.com"],
     );
-    assert_has(&cluster.run("lastcall setup --lifecycle-hook 'nth-*' --yes", 2).await.stderr, &["would not complete"]);
+    cluster.run(&format!("lastcall setup --queue-url {}-typo --yes", cluster.kept_queue), 3).await;
     let skipped =
         ["windows is skipped", "etcd is skipped", "left-out is skipped", "by-cloudformation keeps its hook lastcall"];
     assert_has(&cluster.run(&format!("{all} --dry-run"), 0).await.stdout, &skipped);
@@ -151,10 +151,17 @@ async fn setup_makes_only_what_is_missing_and_removes_only_its_own(cluster: &Clu
     cluster.run(&format!("lastcall setup --queue-url {} --yes", cluster.kept_queue), 0).await;
     assert_has(&policy(&cluster.show().await), &["\"v2\"", "kms:Decrypt", "alias/notices", ":kept"]);
     moto.step(&["attach", first["policy_arn"].as_str().unwrap()]).await;
-    let cluster_is_gone =
-        "KUBECONFIG=/dev/null AWS_REGION=eu-west-1 lastcall setup --remove --cluster shop.example.com --yes";
-    assert_has(&cluster.run(cluster_is_gone, 0).await.stdout, &["from the role nodes"]);
+    let cluster_is_gone = "KUBECONFIG=/dev/null lastcall setup --remove --cluster shop.example.com --yes";
+    cluster.run(cluster_is_gone, 3).await;
+    assert_has(
+        &cluster.run(&format!("{cluster_is_gone} --region eu-west-1"), 0).await.stdout,
+        &["from the role nodes"],
+    );
     assert_eq!(cluster.show().await, before);
+
+    cluster.run(&format!("lastcall setup --queue-url {} --yes", cluster.kept_queue), 0).await;
+    assert_has(&cluster.run("lastcall setup", 0).await.stdout, &["Nothing to change"]);
+    cluster.run("lastcall setup --remove --yes", 0).await;
 }
 
 async fn the_three_commands_of_the_manual_work_as_written(cluster: &Cluster) {
@@ -162,7 +169,14 @@ async fn the_three_commands_of_the_manual_work_as_written(cluster: &Cluster) {
     let page = include_str!("../../docs/install.md");
     let lines: Vec<&str> = page.split("```sh\n").nth(1).unwrap().lines().take_while(|line| *line != "```").collect();
     let [setup, install, check] = lines[..] else { panic!("{lines:?}") };
-    assert_has(&cluster.run(check, 1).await.stdout, &["zero has no termination hook", "no agent runs on 8 nodes"]);
+    assert_has(
+        &cluster.run(check, 1).await.stdout,
+        &[
+            "FAILED   Auto Scaling group with-another-hook has only another's hook",
+            "zero has no termination hook",
+            "no agent runs on 8 nodes",
+        ],
+    );
 
     assert_eq!(cluster.shell(setup, "Y\r\n", &[]).await.code, 0);
     cluster.run(install, 0).await;

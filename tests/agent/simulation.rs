@@ -7,8 +7,10 @@ mod api_server;
 mod cluster;
 mod drainers;
 mod kubectl;
+mod leader;
 mod on_call;
 mod promises;
+mod queue;
 mod races;
 mod real_kubectl;
 mod routes;
@@ -31,6 +33,8 @@ use promises::{Breach, Promise};
 pub use run::yield_to_scenarios;
 use run::{Planner, run};
 use scenario::Scenario;
+
+const MOST_SHOWN: usize = 20;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -70,13 +74,16 @@ fn first_breach(seeds: Range<u64>, planner: Planner, counts: impl Fn(Promise) ->
 #[test]
 fn the_promises_hold_in_random_worlds() {
     let (replay, worlds) = (number("SEED"), number("WORLDS"));
-    let first = replay.unwrap_or(0);
+    let mut first = replay.unwrap_or(0);
     let count = worlds.unwrap_or(if replay.is_some() { 1 } else { 600 });
-    if let Some((seed, breach)) = first_breach(first..first + count, plan, |_| true) {
+    let (end, mut failures) = (first + count, Vec::new());
+    while let Some((seed, breach)) = first_breach(first..end, plan, |_| true) {
         let (scenario, breach) = shrink(Scenario::random(seed), plan, breach);
         let _ = run(&scenario, plan, count == 1);
-        panic!("SEED={seed}: {breach:?}\nin {scenario:?}");
+        failures.push(format!("SEED={seed}: {breach:?}\nin {scenario:?}"));
+        first = if failures.len() < MOST_SHOWN { seed + 1 } else { end };
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 fn hook(name: &str) -> Action {

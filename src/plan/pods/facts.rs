@@ -52,7 +52,7 @@ pub struct PodFacts<'a> {
     pub has_failing_call: bool,
     /// The pods of each PodDisruptionBudget, by its UID.
     pub covered: BTreeMap<&'a str, Option<Fact<Covered<'a>>>>,
-    pub autoscaler_taint: Option<&'static str>,
+    pub node_ends_with_its_pods: bool,
     /// When the gate stops holding the other drainer's evictions.
     pub held_until: Option<Time>,
 }
@@ -90,7 +90,7 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
         order: None,
         is_current,
         has_failing_call: false,
-        autoscaler_taint: node.own().and_then(|own| own.autoscaler_taint),
+        node_ends_with_its_pods: node.own().is_some_and(|own| own.ends_with_its_pods()),
         held_until: node.own().and_then(|own| requests::held_until(own, situation.drain)),
     };
     let is_ours_to_stop = |leaving: &&LeavingPod<'_>| {

@@ -7,7 +7,6 @@ use lastcall::agent::bookkeeping::Bookkeeping;
 use lastcall::fleet::consul_sweep::{self as sweep, Sweep};
 use lastcall::fleet::load_balancers::{self as balancers, AwsOutcome, Member, Order, Scope, Watch};
 use lastcall::fleet::relay::{self, Errand, Finding, Relay};
-use lastcall::fleet::{Clock, Machine};
 use lastcall::model::names::RELAYED_PREFIX;
 use lastcall::model::notice::Addressed;
 use lastcall::model::time::Time;
@@ -19,36 +18,7 @@ use lastcall::plan::plan;
 
 use super::account::{instance, node_of, termination_hooks};
 use super::world::{Mishap, Service, World, time};
-
-pub struct Hosted<M: Machine> {
-    pub machine: M,
-    pub watches: Vec<M::Watch>,
-    is_due: bool,
-    wake: Option<Time>,
-}
-
-impl<M: Machine> Hosted<M> {
-    pub fn new(machine: M) -> Self {
-        Self { machine, watches: Vec::new(), is_due: true, wake: None }
-    }
-
-    pub fn observe(&mut self, event: M::Event, now: Time) {
-        self.machine.observe(event, now);
-        self.is_due = true;
-    }
-
-    /// Returns its calls, and the watches that begin.
-    fn advance(&mut self, now: Time, wall: Time) -> (Vec<M::Call>, Vec<M::Watch>) {
-        if !std::mem::take(&mut self.is_due) && self.wake.is_none_or(|wake| now < wake) {
-            return Default::default();
-        }
-        let clock = Clock::new(now, wall);
-        let step = self.machine.advance(&clock);
-        let begun = step.watches.iter().filter(|watch| !self.watches.contains(watch)).copied().collect();
-        (self.watches, self.wake) = (step.watches, clock.wake());
-        (step.calls, begun)
-    }
-}
+use crate::hosted::Hosted;
 
 pub struct Agent {
     /// What was sent to an earlier run dies with it.
@@ -211,7 +181,7 @@ impl World {
             Call::Lease(call) => self.call(
                 node,
                 Service::Kubernetes,
-                |world| world.api.lease(Office::LOAD_BALANCERS, call),
+                |world| world.api.leases.call(Office::LOAD_BALANCERS, call),
                 move |world, outcome| {
                     world.tell_member(node, Event::Lease(outcome.unwrap_or_else(LeaseOutcome::Failed)))
                 },
@@ -368,7 +338,7 @@ impl World {
             Call::Lease(call) => self.call(
                 node,
                 Service::Kubernetes,
-                |world| world.api.lease(Office::CONSUL, call),
+                |world| world.api.leases.call(Office::CONSUL, call),
                 move |world, outcome| {
                     world.tell_sweep(node, Event::Lease(outcome.unwrap_or_else(LeaseOutcome::Failed)))
                 },

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use lastcall::fleet::consul_sweep::Known;
 use lastcall::fleet::load_balancers::protocol::{Publication, Request};
-use lastcall::model::{Action, LeaseCall, LeaseOutcome, Node, Office, Outcome, names};
+use lastcall::model::{Action, Node, Outcome, names};
 
 use super::account::instance;
+use crate::hosted::Leases;
 
 /// Writes to Nodes queue behind each other, at this many a second.
 const WRITES_A_SECOND: u64 = 1000;
@@ -19,7 +20,7 @@ pub struct ApiServer {
     pub requests: BTreeMap<String, Request>,
     pub publication: Arc<Publication>,
     pub consul_nodes: Known,
-    leases: BTreeMap<&'static str, (u64, Option<String>)>,
+    pub leases: Leases,
     version: u64,
     busy_until: u64,
     pub flaky_percent: u32,
@@ -52,28 +53,9 @@ impl ApiServer {
         &mut self.nodes[node]
     }
 
-    pub fn holder(&self, office: Office) -> Option<&String> {
-        self.leases.get(office.name)?.1.as_ref()
-    }
-
     pub fn has_deregistration_request(&self, node: usize) -> bool {
         let mut questions = self.requests.get(&node.to_string()).into_iter().flat_map(|request| &request.questions);
         questions.any(|(_, question)| question.is_deregistration())
-    }
-
-    pub fn lease(&mut self, office: Office, call: LeaseCall) -> LeaseOutcome {
-        match (call, self.leases.get(office.name).cloned()) {
-            (LeaseCall::Read, None) => LeaseOutcome::Absent,
-            (LeaseCall::Read, Some((version, holder))) => LeaseOutcome::Read { version, holder },
-            (LeaseCall::Write { version, .. }, current) if version != current.as_ref().map(|(version, _)| *version) => {
-                LeaseOutcome::Conflict
-            }
-            (LeaseCall::Write { holder, .. }, _) => {
-                self.version += 1;
-                self.leases.insert(office.name, (self.version, holder));
-                LeaseOutcome::Written(self.version)
-            }
-        }
     }
 
     pub fn carry_out(&mut self, index: usize, action: &Action) -> Outcome {

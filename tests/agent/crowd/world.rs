@@ -13,8 +13,9 @@ use lastcall::model::{Observation, Office, Policy, QueueMessage};
 use serde_json::json;
 
 use super::account::{Account, Message, instance, node_of};
-use super::agent::{Agent, Hosted};
+use super::agent::Agent;
 use super::api_server::ApiServer;
+use crate::hosted::Hosted;
 
 /// Agents act this often at most, so that a large crowd's events are taken in together.
 const TICK: u64 = 10;
@@ -309,11 +310,11 @@ impl World {
     }
 
     pub fn leader(&self) -> Option<usize> {
-        self.api.holder(Office::LOAD_BALANCERS).map(|holder| node_of(holder))
+        self.api.leases.holder(Office::LOAD_BALANCERS).map(|holder| node_of(holder))
     }
 
     pub fn sweeper(&self) -> Option<usize> {
-        self.api.holder(Office::CONSUL).map(|holder| node_of(holder))
+        self.api.leases.holder(Office::CONSUL).map(|holder| node_of(holder))
     }
 
     /// The longest that any of these took from its notice to leave its last group.

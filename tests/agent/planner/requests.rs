@@ -145,7 +145,7 @@ fn under_kubectl_the_node_leaves_its_load_balancers_only_for_a_pod_behind_it() {
 
 #[test]
 #[rustfmt::skip]
-fn under_karpenter_one_pod_stays_until_the_load_balancers_have_drained() {
+fn under_karpenter_or_kops_one_pod_stays_until_the_load_balancers_have_drained() {
     let base = || {
         let mut facts = asked(Facts::bare_pod());
         facts.assist();
@@ -156,6 +156,8 @@ fn under_karpenter_one_pod_stays_until_the_load_balancers_have_drained() {
         ("the only pod", |_| {}, ["wait: LoadBalancer", "nothing"]),
         ("one of two", |f| f.add_pod(NODE).request = request(0, 0), ["Evict", "wait: LoadBalancer"]),
         ("the other is not asked for", |f| _ = f.add_pod(NODE), ["wait: LoadBalancer", "wait: Turn"]),
+        ("kops", |f| (f.node.autoscaler_taint, f.node.excluded, f.node.is_of_kops) = (None, true, true), ["wait: LoadBalancer", "nothing"]),
+        ("EKS, whose termination runs the hook", |f| (f.node.autoscaler_taint, f.node.excluded) = (None, true), ["Evict", "nothing"]),
         ("there is no load balancer", |f| f.targets.clear(), ["Evict", "nothing"]),
         ("its last moment is near", |f| { f.spot(); f.elapsed = 65; }, ["Evict", "nothing"]),
     ]);

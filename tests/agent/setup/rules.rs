@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use lastcall::check::Level;
 use lastcall::check::agents::{judge_agents, judge_reports};
 use lastcall::check::apps::covering_nodes;
+use lastcall::check::hooks::judge_groups;
 use lastcall::config::Config;
+use lastcall::config::cli::Settings;
 use lastcall::inventory::Nodes;
 use lastcall::model::coverage::{AgentPlacement, ClusterGroup, Distribution, GroupsWithNodes, NoAgent, NodeSummary};
 use lastcall::model::iam::IamPolicy;
@@ -52,17 +54,23 @@ fn names_fit_aws_and_differ_between_clusters() {
     let long = "a".repeat(100);
     let clusters = ["a.b", "a-b", "a_b", &long[..40], &long[..41], &long].map(names);
     for (index, one) in clusters.iter().enumerate() {
-        assert!(one.rule("interruption").len() + "-x".len() <= 64 && !one.hook(Transition::Launch).contains('.'));
+        assert!(one.rule("interruption").len() <= 64 && !one.hook(Transition::Launch).contains('.'));
         assert!(clusters[..index].iter().all(|other| other.queue() != one.queue()));
     }
 }
 
 #[test]
 fn its_own_hook_goes_only_where_no_agent_will_ever_run() {
-    let (heartbeat, name) = (seconds(300), "lastcall-setup-a".to_owned());
-    let ours = Hook { name, heartbeat, global_timeout: heartbeat, target_arn: None, abandons: false };
-    let hooks =
-        Hooks { termination: vec![ours], launch: vec!["lastcall-launch-setup-a".into(), "lastcall-launch".into()] };
+    let heartbeat = seconds(300);
+    let hook = |name: &str| Hook {
+        name: name.into(),
+        heartbeat,
+        global_timeout: heartbeat,
+        target_arn: None,
+        abandons: false,
+    };
+    let launch = vec![hook("lastcall-launch-setup-a"), hook("lastcall-launch")];
+    let hooks = Hooks { termination: vec![hook("lastcall-setup-a")], launch };
     let deleted = |no_agent, has_warm_pool| {
         let facts = GroupFacts { has_warm_pool, ..GroupFacts::default() };
         let made = changes(ClusterGroup { facts, is_control_plane: false, no_agent }, hooks.clone(), 0);
@@ -100,10 +108,18 @@ fn the_daemon_sets_placement_decides_where_an_agent_runs() {
         let group = GroupFacts { tags: map(&[("KubernetesCluster", "a"), tag]), ..GroupFacts::default() };
         GroupsWithNodes::new(vec![group], &[]).of_cluster(&["a".into()].into(), &placement)[0].no_agent
     };
+    let taint = "k8s.io/cluster-autoscaler/node-template/taint/gpu";
     let pool = "k8s.io/cluster-autoscaler/node-template/label/pool";
     assert_eq!(
-        [(pool, "web"), (pool, "batch"), ("lastcall/skip", "False"), ("k8s.io/role/bastion", "1")].map(verdict),
-        [None, Some(NoAgent::NotSelected), None, Some(NoAgent::Bastion)]
+        [
+            (pool, "web"),
+            (pool, "batch"),
+            ("lastcall/skip", "False"),
+            ("k8s.io/role/bastion", "1"),
+            (taint, "true:NoSchedule")
+        ]
+        .map(verdict),
+        [None, Some(NoAgent::NotSelected), None, Some(NoAgent::Bastion), Some(NoAgent::NotSelected)]
     );
 }
 
@@ -150,7 +166,9 @@ fn every_app_is_met_on_few_nodes() {
 fn each_kind_of_cluster_gets_its_own_way_to_attach_the_policy() {
     let how = |distribution, has_pod_identity_agent| {
         let names = &names("a");
-        Cluster { names, distribution, namespace: "ops", has_pod_identity_agent, has_chart: false }.attach_policy().how
+        Cluster { names, distribution, namespace: "ops", has_pod_identity_agent, has_chart: false, has_agents: false }
+            .attach_policy()
+            .how
     };
     assert_has(
         &how(Distribution::Eks, false),
@@ -172,4 +190,20 @@ fn a_queues_key_is_allowed_however_it_is_named() {
         last("arn:aws:kms:eu-west-1:1:alias/a")["Condition"]["ForAnyValue:StringEquals"]["kms:ResourceAliases"],
         "alias/a"
     );
+}
+
+#[test]
+fn under_another_pattern_setups_hook_is_still_ours_and_a_launch_hook_that_nothing_completes_is_found() {
+    let (lifecycle_hook, queue_url) = (Some("nth-*".into()), Some("https://sqs.example/1/ours".into()));
+    let settings = Settings { lifecycle_hook, queue_url, ..Settings::default() };
+    let policy = Config::read(&settings, &Default::default(), |_| None).ok().unwrap().policy;
+    let levels = |queue: &str| {
+        let (heartbeat, target_arn) = (seconds(300), Some(format!("arn:aws:sqs:eu-west-1:1:{queue}")));
+        let launch =
+            Hook { name: "nth-launch".into(), heartbeat, global_timeout: heartbeat, target_arn, abandons: false };
+        let termination = vec![Hook { name: "lastcall-setup-a".into(), target_arn: None, ..launch.clone() }];
+        let group = ClusterGroup { facts: GroupFacts::default(), is_control_plane: false, no_agent: None };
+        judge_groups(&policy, &[(group, Hooks { termination, launch: vec![launch] })], Level::Failed)[0].level
+    };
+    assert_eq!([levels("anothers"), levels("ours")], [Level::Ok, Level::Failed]);
 }

@@ -85,6 +85,7 @@ impl Cluster {
         node.cordoned = change.cordon.unwrap_or(node.cordoned);
         node.excluded = change.labels.get(names::EXCLUSION_LABEL).map_or(node.excluded, Option::is_some);
         node.agent = change.labels.get(names::INSTANCE_LABEL).unwrap_or(&node.agent).clone();
+        node.relayed.retain(|name, _| !change.annotations.contains_key(name));
         if let Some(text) = change.annotations.get(names::SAVED_STATE) {
             node.saved = text.as_ref().map(|text| serde_json::from_str(text).unwrap());
         }

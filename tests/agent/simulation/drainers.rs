@@ -65,9 +65,10 @@ impl Drainer {
                 "{} was let through at {now}, as if its agent were gone",
                 pod.id
             );
-            if !is_calm || why == Pass::TimeUp {
+            if matches!(why, Pass::AgentSilent | Pass::NoAgent | Pass::TimeUp) {
                 judge.excuse(world.cluster.pods[index].app);
-            } else if pod.shows_ready() {
+            } else if pod.ready_since.is_some() && world.cluster.may_evict(&world.cluster.pods[index]) {
+                judge.require_hold(world, &world.cluster.pods[index])?;
                 judge.permit_loss(world, &world.cluster.pods[index])?;
             }
             world.cluster.change_pod(index, &PodChange::EVICT, now);

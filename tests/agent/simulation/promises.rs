@@ -215,10 +215,12 @@ impl Judge {
         let had = self.had.get(&pod.facts.id.uid).filter(|_| pod.facts.detached && spec.exposure == Exposure::None);
         let had = had.map(|had| spec.replicas.min(*had));
         // The minimum gives way under a deadline, and cannot be counted without the workload or agreed without marks.
-        let may_stall = spec.readiness == Readiness::Never && deadline(world, pod.node.unwrap()).is_some();
+        let has_no_room = world.scenario.room.is_none_or(|room| room > 0 && world.now < room + 10_000);
+        let may_stall =
+            (spec.readiness == Readiness::Never || has_no_room) && deadline(world, pod.node.unwrap()).is_some();
         let knows_its_size = at_first.scaling.is_none() || world.scenario.faults.is_empty();
         match spec.kind {
-            _ if world.scenario.room != Some(0) || self.damaged.contains(&pod.app) => 0,
+            _ if self.damaged.contains(&pod.app) => 0,
             _ if may_stall || world.scenario.has_lasting_fault() || !knows_its_size => 0,
             _ if at_first.scaling.is_some() => had.unwrap_or(0),
             _ if is_evacuated => spec.replicas,
@@ -281,13 +283,13 @@ impl Judge {
     }
 
     /// While there is time and another pod has long been serving, a pod is out of its Service's endpoints before it stops.
-    fn require_hold(&self, world: &World, pod: &Running) -> Result<(), Breach> {
+    pub fn require_hold(&self, world: &World, pod: &Running) -> Result<(), Breach> {
         let (spec, id, now) = (&world.cluster.apps[pod.app], &pod.facts.id, world.now);
         let is_known = |pod: &Pod| pod.ready_since <= Some(time(now.saturating_sub(WATCH_LAG)));
         let has_other =
             world.cluster.serving(pod.app).any(|other| other.id != *id && other.mark.is_none() && is_known(other));
         let is_due = !matches!(spec.exposure, Exposure::None | Exposure::HostPort)
-            && world.scenario.faults.is_empty()
+            && !world.scenario.faults.iter().any(Fault::hinders_kubernetes)
             && has_other
             && is_known(&pod.facts)
             && !is_within(world, pod, 1000);
@@ -366,7 +368,9 @@ impl Judge {
                     .map(|(free, out)| out.max(*free).max(begins).max(settled).max(instance.discovered));
                 require!(
                     !is_calm
-                        || due.is_none_or(|due| now <= due + if world.scenario.crowded { CROWD_LAG } else { 1000 }),
+                        || due.is_none_or(|due| now
+                            <= due
+                                + if world.scenario.crowded || world.scenario.has_leader { CROWD_LAG } else { 1000 }),
                     NeverLate,
                     "node {node} was free at {due:?} and still held at {now}"
                 );
@@ -394,7 +398,9 @@ impl Judge {
                     "{id} waited for AWS"
                 );
             }
+            // A notice in the queue may reach its owner only through Kubernetes.
             let has_no_hold = only_outage_is(world, Service::Kubernetes)
+                && !world.scenario.has_queue
                 && world.cluster.apps.iter().all(|spec| !spec.takes_traffic());
             require!(
                 !has_no_hold || now <= noticed + 15_000 || out_of_balancers(world, node).is_some(),

@@ -22,7 +22,7 @@ pub struct Routes {
 }
 
 pub fn group_of(app: usize) -> TargetGroup {
-    TargetGroup(format!("arn:/{GROUP_PREFIX}{app}"))
+    TargetGroup(format!("arn:/{GROUP_PREFIX}{app}/id"))
 }
 
 /// The app whose pods the group holds, if it is such a group.

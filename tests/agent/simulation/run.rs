@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use lastcall::agent::bookkeeping::Bookkeeping;
 use lastcall::config::Config;
 use lastcall::config::cli::{AgentSettings, Settings};
-use lastcall::fleet::load_balancers::Order;
+use lastcall::fleet::load_balancers::{self, Member, Order, Scope};
+use lastcall::fleet::relay::{self, Relay};
 use lastcall::gate::verdict::SilentAgents;
 use lastcall::model::Policy;
+use lastcall::model::notice::Notice;
 use lastcall::model::notice::metadata::Topic;
 use lastcall::model::time::{Time, millis};
 use lastcall::model::{
@@ -20,7 +22,8 @@ use super::cluster::{Cluster, time};
 use super::promises::{Breach, Judge};
 use super::routes::Routes;
 use super::scenario::{Drainer, Fault, Scenario, Service, Warning};
-use super::{drainers, scheduler};
+use super::{drainers, leader, queue, scheduler};
+use crate::hosted::Hosted;
 
 pub type Planner = fn(&Policy, &Picture, &Saved, Time) -> Plan;
 
@@ -29,6 +32,8 @@ pub const DRAIN_TIMEOUT: u64 = 400_000;
 pub const HEARTBEAT_TIMEOUT: u64 = 180_000;
 pub const PORTS: [i32; 2] = [80, 443];
 pub const CONSUL_BUFFER: u64 = 5000;
+/// The longest that a leader may take to search a few load balancers.
+const DISCOVERY: u64 = 10_000;
 
 /// Gives this thread only the processor time that the scenarios on a real control plane leave.
 pub fn yield_to_scenarios() {
@@ -36,7 +41,7 @@ pub fn yield_to_scenarios() {
 }
 
 #[derive(Debug)]
-enum Happening {
+pub enum Happening {
     Warn(Warning),
     /// Another drainer tries the node's pods, as it first did at that time.
     Evict(Drainer, u64),
@@ -50,6 +55,18 @@ enum Happening {
     Call(u32, Box<Action>),
     Discovery(u32, Time),
     Deliver(u32, Observation),
+    MemberCall(u32, load_balancers::Call),
+    ToMember(u32, load_balancers::Event),
+    RelayCall(u32, relay::Call),
+    ToRelay(u32, relay::Event),
+}
+
+/// What the network makes of one call.
+pub struct Trip {
+    /// How often it takes effect.
+    pub times: u32,
+    pub is_lost: bool,
+    pub answered: u64,
 }
 
 #[derive(Default)]
@@ -65,9 +82,12 @@ pub struct Ec2 {
 }
 
 #[derive(Default)]
-struct Agent {
-    run: u32,
+pub struct Agent {
+    pub run: u32,
     books: Option<Bookkeeping>,
+    pub member: Option<Hosted<Member>>,
+    pub relay: Option<Hosted<Relay>>,
+    machines_wake: Option<u64>,
     /// What each watch was last sent, and when that arrives.
     watches: BTreeMap<Query, (Option<BTreeMap<String, Object>>, u64)>,
     wake: Option<u64>,
@@ -80,11 +100,14 @@ pub struct World<'s> {
     pub instances: Vec<Ec2>,
     pub routes: Routes,
     pub silent_agents: SilentAgents,
-    agents: Vec<Agent>,
+    pub shared: leader::Shared,
+    pub queue: Vec<queue::Message>,
+    pub agents: Vec<Agent>,
+    policy: Policy,
     /// By time and order of arrival, each with its node.
     events: BTreeMap<(u64, u64), (usize, Happening)>,
     scheduled: u64,
-    random: fastrand::Rng,
+    pub random: fastrand::Rng,
 }
 
 pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Breach> {
@@ -95,7 +118,7 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
     };
     let policy = Config::read(&settings, &AgentSettings::default(), |_| None).ok().unwrap().policy;
     let policy = Policy { consul_buffer: scenario.has_consul().then(|| millis(CONSUL_BUFFER)), ..policy };
-    let (mut world, mut judge) = (World::new(scenario), Judge::default());
+    let (mut world, mut judge) = (World::new(scenario, policy), Judge::default());
     let (mut cluster_due, mut shown) = (Some(0), (0, false));
     while let Some(now) = world
         .events
@@ -122,6 +145,8 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
                         | Happening::Crash
                         | Happening::Start
                         | Happening::Call(..)
+                        | Happening::MemberCall(_, load_balancers::Call::Aws(_))
+                        | Happening::RelayCall(..)
                 )
             {
                 println!("{now:6} node {node}: {:.400}", format!("{event:?}"));
@@ -131,8 +156,10 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
         cluster_due = world.cluster.advance(now);
         for node in (0..scenario.nodes).filter(|node| has_news[*node]) {
             judge.planned()?;
-            world.plan(node, planner, &policy);
+            world.plan(node, planner);
         }
+        (0..scenario.nodes).for_each(|node| world.advance_machines(node));
+        world.hand_out_messages();
         let state = (world.cluster.version, scenario.is_down(Service::Kubernetes, now));
         world.feed_watches(std::mem::replace(&mut shown, state) != state);
         judge.observe(&world)?;
@@ -144,9 +171,12 @@ pub fn run(scenario: &Scenario, planner: Planner, trace: bool) -> Result<(), Bre
 }
 
 impl<'s> World<'s> {
-    fn new(scenario: &'s Scenario) -> Self {
+    fn new(scenario: &'s Scenario, policy: Policy) -> Self {
         let mut world = Self {
             scenario,
+            policy,
+            shared: Default::default(),
+            queue: Vec::new(),
             now: 0,
             cluster: Cluster::new(scenario),
             instances: (0..=scenario.nodes + scenario.more_zones).map(|_| Ec2::default()).collect(),
@@ -177,12 +207,12 @@ impl<'s> World<'s> {
         world
     }
 
-    fn at(&mut self, at: u64, node: usize, event: Happening) {
+    pub fn at(&mut self, at: u64, node: usize, event: Happening) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), (node, event));
     }
 
-    fn soon(&mut self) -> u64 {
+    pub fn soon(&mut self) -> u64 {
         self.now + self.random.u64(1..40)
     }
 
@@ -196,6 +226,69 @@ impl<'s> World<'s> {
             .unwrap_or(0)
     }
 
+    /// No two agents' monotonic clocks agree.
+    fn steady(&self, node: usize) -> Time {
+        time(self.now + node as u64 * 7_777_777)
+    }
+
+    fn stalled_until(&self, node: usize) -> u64 {
+        let stalls = self.scenario.faults.iter().filter_map(|fault| match *fault {
+            Fault::StaleWatches { node: of, from, until } if of == node && (from..until).contains(&self.now) => {
+                Some(until)
+            }
+            _ => None,
+        });
+        stalls.max().unwrap_or(0)
+    }
+
+    /// With one latency for all, a watch's events stay in order.
+    pub fn watch_arrival(&self, node: usize) -> u64 {
+        self.now.max(self.stalled_until(node)) + 20
+    }
+
+    pub fn trip(&mut self, service: Service) -> Trip {
+        let flaky = |fault: &Fault| if let Fault::Flaky { percent } = fault { Some(*percent) } else { None };
+        let percent = self.scenario.faults.iter().find_map(flaky).unwrap_or(0);
+        let mishap = (self.random.u32(0..100) < percent).then(|| self.random.u32(0..3));
+        let (soon, is_lost) = (self.soon(), mishap == Some(2));
+        let times = match mishap {
+            _ if self.scenario.is_down(service, self.now) => 0,
+            Some(0) => 0,
+            Some(1) => 2,
+            _ => 1,
+        };
+        Trip { times, is_lost, answered: if is_lost { self.now + 5000 } else { soon } }
+    }
+
+    fn start_agent(&mut self, node: usize, clock: Time) {
+        let (instance, steady) = (Instance { id: format!("i-{node}"), ..Instance::default() }, self.steady(node));
+        let (agent, random) = (&mut self.agents[node], &mut self.random);
+        let member = || Hosted::new(Member::new(&instance.id, Scope::default(), true, random.u64(..)));
+        agent.member = self.scenario.has_leader.then(member);
+        let join = || load_balancers::Event::Order(0, Order::Join(instance.clone()));
+        agent.member.iter_mut().for_each(|member| member.observe(join(), steady));
+        let relay = || Hosted::new(Relay::new(&instance.id, self.policy.clone(), random.u64(..)));
+        agent.relay = self.scenario.has_queue.then(relay);
+        agent.books =
+            Some(Bookkeeping::new(instance, NodeIdentity::Named(node.to_string()), false, clock, random.f64()));
+    }
+
+    fn advance_machines(&mut self, node: usize) {
+        let (steady, wall) = (self.steady(node), time(self.now + self.skew(node)));
+        let Agent { member, relay, run, machines_wake, .. } = &mut self.agents[node];
+        let (calls, watches) = member.as_mut().map(|member| member.advance(steady, wall)).unwrap_or_default();
+        let (relay_calls, _) = relay.as_mut().map(|relay| relay.advance(steady, wall)).unwrap_or_default();
+        let wakes = member.iter().flat_map(|member| member.wake).chain(relay.iter().flat_map(|relay| relay.wake));
+        let wake = wakes.min().map(|wake| self.now + wake.since(steady).as_millis() as u64 + 1);
+        let (run, is_new) = (*run, std::mem::replace(machines_wake, wake) != wake);
+        wake.filter(|_| is_new).into_iter().for_each(|at| self.at(at, node, Happening::Wake));
+        self.start_member_calls(node, run, calls, watches);
+        for call in relay_calls {
+            let at = self.soon();
+            self.at(at, node, Happening::RelayCall(run, call));
+        }
+    }
+
     fn deliver(&mut self, at: u64, node: usize, observation: Observation) {
         self.at(at, node, Happening::Deliver(self.agents[node].run, observation));
     }
@@ -204,12 +297,19 @@ impl<'s> World<'s> {
     fn handle(&mut self, node: usize, event: Happening, judge: &mut Judge) -> Result<bool, Breach> {
         let (now, clock, run) = (self.now, time(self.now + self.skew(node)), self.agents[node].run);
         match event {
+            Happening::Warn(Warning::ScaleIn { .. }) if self.scenario.has_queue => {
+                (self.instances[node].scaled_in, self.instances[node].hook_begins) = (Some(now), Some(now));
+                self.send_hook_messages(node);
+            }
             Happening::Warn(Warning::ScaleIn { hook_after }) => {
                 (self.instances[node].scaled_in, self.instances[node].hook_begins) = (Some(now), Some(now + hook_after))
             }
             Happening::Warn(Warning::Spot) => {
                 self.instances[node].reclaimed = Some(now + SPOT_NOTICE);
                 self.at(now + SPOT_NOTICE, node, Happening::Reclaim);
+                if self.scenario.has_queue {
+                    self.send_spot_warning(node);
+                }
             }
             Happening::Warn(Warning::Request { withdrawn_after }) => {
                 self.cluster.edit_node(node).drain_requested = true;
@@ -231,14 +331,7 @@ impl<'s> World<'s> {
                 self.agents[node] = Agent { run: run + 1, ..Agent::default() };
             }
             Happening::Start if self.cluster.machines[node].alive && self.agents[node].books.is_none() => {
-                let instance = Instance { id: format!("i-{node}"), ..Instance::default() };
-                self.agents[node].books = Some(Bookkeeping::new(
-                    instance,
-                    NodeIdentity::Named(node.to_string()),
-                    false,
-                    clock,
-                    self.random.f64(),
-                ));
+                self.start_agent(node, clock)
             }
             Happening::Wake => return Ok(self.agents[node].wake.take_if(|wake| *wake <= now).is_some()),
             // A call that has been sent takes effect even if its agent has died.
@@ -252,31 +345,68 @@ impl<'s> World<'s> {
                 self.agents[node].books.iter_mut().for_each(|books| books.observe(observation.clone(), clock, chance));
                 return Ok(true);
             }
-            Happening::Start | Happening::Discovery(..) | Happening::Deliver(..) => return Ok(false),
+            Happening::MemberCall(of_run, call) => return self.member_call(node, of_run, call, judge).map(|()| false),
+            Happening::RelayCall(of_run, call) => {
+                self.relay_call(node, of_run, call);
+                return Ok(false);
+            }
+            Happening::ToMember(of_run, event) if of_run == run => {
+                let steady = self.steady(node);
+                self.agents[node].member.as_mut().unwrap().observe(event, steady);
+                return Ok(false);
+            }
+            Happening::ToRelay(of_run, event) if of_run == run => {
+                let steady = self.steady(node);
+                self.agents[node].relay.as_mut().unwrap().observe(event, steady);
+                return Ok(false);
+            }
+            Happening::Start
+            | Happening::Discovery(..)
+            | Happening::Deliver(..)
+            | Happening::ToMember(..)
+            | Happening::ToRelay(..) => return Ok(false),
         }
-        let instance = &self.instances[node];
-        let spot = instance
-            .reclaimed
-            .map(|at| (Topic::Spot, format!(r#"{{"action":"terminate","time":"{}"}}"#, time(at).timestamp())));
-        for (topic, body) in spot.into_iter().chain(instance.scaled_in.map(|_| (Topic::Lifecycle, "Terminated".into())))
-        {
-            let at = self.soon();
-            self.deliver(at, node, Observation::Metadata(topic, topic.read(&body, clock).unwrap()));
+        for topic in [Topic::Spot, Topic::Lifecycle] {
+            if let notices @ [_, ..] = &self.metadata(node, topic)[..] {
+                let at = self.soon();
+                self.deliver(at, node, Observation::Metadata(topic, notices.to_vec()));
+            }
         }
         Ok(true)
     }
 
-    fn plan(&mut self, node: usize, planner: Planner, policy: &Policy) {
+    fn metadata(&self, node: usize, topic: Topic) -> Vec<Notice> {
+        let instance = &self.instances[node];
+        let body = match topic {
+            Topic::Spot => {
+                instance.reclaimed.map(|at| format!(r#"{{"action":"terminate","time":"{}"}}"#, time(at).timestamp()))
+            }
+            _ => instance.scaled_in.filter(|_| !self.scenario.has_queue).map(|_| "Terminated".into()),
+        };
+        body.map(|body| topic.read(&body, time(self.now + self.skew(node))).unwrap()).unwrap_or_default()
+    }
+
+    fn plan(&mut self, node: usize, planner: Planner) {
+        let (steady, policy) = (self.steady(node), &self.policy);
         let (clock, agent) = (time(self.now + self.skew(node)), &mut self.agents[node]);
         let Some(books) = &mut agent.books else { return };
-        let work = books.adopt(planner(policy, &books.picture, &books.plan.saved, clock), clock);
+        let watching = || relay::Event::Watching { is_failing: books.cannot_read_node() };
+        agent.relay.iter_mut().for_each(|relay| relay.observe(watching(), steady));
+        let mut work = books.adopt(planner(policy, &books.picture, &books.plan.saved, clock), clock);
         work.watches_to_stop.iter().flatten().for_each(|query| _ = agent.watches.remove(query));
         agent.watches.extend(work.watches_to_start.into_iter().flatten().map(|query| (query, Default::default())));
         let wake = books.plan.wake.map(|wake| self.now + wake.since(clock).as_millis() as u64 + 1);
         let (run, new_wake) = (agent.run, wake.filter(|_| wake != agent.wake));
         agent.wake = wake;
 
-        // The fleet has a simulation of its own, in `crowd`. Here its calls go straight to AWS.
+        if let Some(member) = &mut agent.member {
+            for order in work.orders.drain(..) {
+                if matches!(order, Order::Discover(Some(_))) {
+                    self.instances[node].discovered = self.now + DISCOVERY;
+                }
+                member.observe(load_balancers::Event::Order(0, order), steady);
+            }
+        }
         let ordered = work.orders.into_iter().filter_map(|order| match order {
             Order::Discover(Some(request)) => Some(Happening::Discovery(run, request.asked)),
             Order::Call(action, _) => Some(Happening::Call(run, action)),
@@ -292,16 +422,10 @@ impl<'s> World<'s> {
 
     /// Each watch shows the cluster's states in order, but late.
     fn feed_watches(&mut self, has_changed: bool) {
-        let (now, is_down) = (self.now, self.scenario.is_down(Service::Kubernetes, self.now));
+        let is_down = self.scenario.is_down(Service::Kubernetes, self.now);
         for node in 0..self.agents.len() {
-            let stalls = self.scenario.faults.iter().filter_map(|fault| match *fault {
-                Fault::StaleWatches { node: of, from, until } if of == node && (from..until).contains(&now) => {
-                    Some(until)
-                }
-                _ => None,
-            });
             let (stalled_until, mut watches) =
-                (stalls.max().unwrap_or(0), std::mem::take(&mut self.agents[node].watches));
+                (self.stalled_until(node), std::mem::take(&mut self.agents[node].watches));
             for (query, (sent, arrives)) in watches.iter_mut().filter(|(_, (_, arrives))| has_changed || *arrives == 0)
             {
                 let is_forbidden = self.scenario.faults.contains(&Fault::Forbidden(query.kind));
@@ -324,7 +448,7 @@ impl<'s> World<'s> {
             return self.at(self.now + 500, node, Happening::Discovery(self.agents[node].run, asked));
         }
         let found = |(balancer, delay): (usize, &u64)| {
-            let (group, delay) = (TargetGroup(format!("arn:/{balancer}")), Some(millis(*delay)));
+            let (group, delay) = (TargetGroup(format!("arn:/{balancer}/id")), Some(millis(*delay)));
             let own = self.members(balancer).into_iter().filter(|member| member.target.id == format!("i-{node}"));
             own.map(move |TargetHealth { target, health }| DiscoveredTarget {
                 group: group.clone(),
@@ -376,29 +500,22 @@ impl<'s> World<'s> {
             | Action::Deregister(..)
             | Action::Register(..) => Service::Balancers,
             Action::Consul(_) | Action::ReadPassing(_) => Service::Consul,
+            Action::ReadMetadata(_) => Service::Imds,
             _ => Service::Kubernetes,
         };
-        let percent = self
-            .scenario
-            .faults
-            .iter()
-            .find_map(|fault| if let Fault::Flaky { percent } = fault { Some(*percent) } else { None });
-        let mishap = (self.random.u32(0..100) < percent.unwrap_or(0)).then(|| self.random.u32(0..3));
-        let (mut arrives, mut result) = (self.soon(), Err("refused".to_owned()));
+        let (trip, mut result) = (self.trip(service), Err("refused".to_owned()));
         let is_patch = matches!(&*action, Action::ChangePod(_, change) if change.stop_method().is_none() && *change != PodChange::EndGrace);
         let is_refused = is_patch && self.scenario.faults.contains(&Fault::PatchesRefused);
-        if mishap != Some(0) && !is_refused && !self.scenario.is_down(service, self.now) {
-            for _ in 0..if mishap == Some(1) { 2 } else { 1 } {
-                judge.permit(self, node, &action)?;
-                result = Ok(self.carry_out(node, &action));
-            }
+        for _ in 0..if is_refused { 0 } else { trip.times } {
+            judge.permit(self, node, &action)?;
+            result = Ok(self.carry_out(node, &action));
         }
-        if mishap == Some(2) {
-            (arrives, result) = (self.now + 5000, Err("timed out".to_owned()));
+        if trip.is_lost {
+            result = Err("timed out".to_owned());
         }
         // Telling never fails a drain.
         let result = if matches!(*action, Action::Report(_)) { Ok(Outcome::Done) } else { result };
-        self.at(arrives, node, Happening::Deliver(run, Observation::Answered(action, result)));
+        self.at(trip.answered, node, Happening::Deliver(run, Observation::Answered(action, result)));
         Ok(())
     }
 
@@ -410,7 +527,7 @@ impl<'s> World<'s> {
         self.instances[node].hook_begins.is_some_and(|at| at <= self.now) && self.instances[node].completed.is_none()
     }
 
-    fn carry_out(&mut self, node: usize, action: &Action) -> Outcome {
+    pub fn carry_out(&mut self, node: usize, action: &Action) -> Outcome {
         let (now, is_held) = (self.now, self.is_held(node));
         if let Some(outcome) = self.routes.carry_out(&self.cluster, node, action, now) {
             return outcome;
@@ -459,6 +576,7 @@ impl<'s> World<'s> {
                         .into(),
                 );
             }
+            Action::ReadMetadata(topic) => return Outcome::Notices(self.metadata(node, *topic)),
             Action::ReadRetention(_) => return Outcome::Retains(false),
             Action::ReadAttached(_) => return Outcome::Attached(Vec::new()),
             Action::ReadTargets(group) => return Outcome::Targets(self.members(group.name().parse().unwrap())),

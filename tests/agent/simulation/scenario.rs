@@ -19,6 +19,9 @@ pub struct Scenario {
     pub cordoned: Option<usize>,
     /// So many other nodes are leaving that the account's rate limit is shared out.
     pub crowded: bool,
+    /// Otherwise each agent's load balancer calls go straight to AWS, and discovery is a model.
+    pub has_leader: bool,
+    pub has_queue: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -153,6 +156,7 @@ pub enum Service {
     AutoScaling,
     Balancers,
     Consul,
+    Imds,
 }
 
 impl Scenario {
@@ -194,6 +198,8 @@ impl Scenario {
             faults: (0..random.usize(0..=3)).map(|_| Fault::random(random, nodes)).collect(),
             cordoned: (random.usize(0..5) == 0).then_some(0),
             crowded: random.usize(0..6) == 0,
+            has_leader: random.bool(),
+            has_queue: random.usize(0..3) == 0,
         }
     }
 
@@ -214,6 +220,8 @@ impl Scenario {
                 .map(|index| changed(&|simpler| simpler.apps[index].replicas -= 1)),
         );
         all.extend(self.crowded.then(|| changed(&|simpler| simpler.crowded = false)));
+        all.extend(self.has_leader.then(|| changed(&|simpler| simpler.has_leader = false)));
+        all.extend(self.has_queue.then(|| changed(&|simpler| simpler.has_queue = false)));
         all.extend(self.cordoned.map(|_| changed(&|simpler| simpler.cordoned = None)));
         all
     }
@@ -337,6 +345,19 @@ impl AppSpec {
 }
 
 impl Fault {
+    /// Whether an agent may fail to write to a pod, or to see the result.
+    pub fn hinders_kubernetes(&self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            Outage { service: Service::Kubernetes, .. }
+                | Flaky { .. }
+                | StaleWatches { .. }
+                | PatchesRefused
+                | Forbidden(_)
+        )
+    }
+
     fn random(random: &mut fastrand::Rng, nodes: usize) -> Self {
         let (node, from) = (random.usize(0..nodes), 500 + random.u64(0..4) * random.u64(0..7000));
         let until = from + random.u64(0..25_000);

@@ -1,9 +1,8 @@
-//! Karpenter has no hook, and terminates the instance once its pods have gone. So one of the pods that it has asked for
-//! stays until the node's load balancers have drained.
+//! Karpenter and kops terminate the instance once its pods have gone, with no hook to hold it. So one of the pods that
+//! they have asked for stays until the node's load balancers have drained.
 
 use std::time::Duration;
 
-use crate::model::names::KARPENTER_TAINT;
 use crate::model::time::seconds;
 use crate::plan::pods::leaving_pod::{LeavingPod, Phase};
 use crate::plan::pods::step::{Context, Halt, Step, Subject};
@@ -18,7 +17,7 @@ impl Step for KeepLastPod {
     fn applies(&self, subject: &Subject<'_, '_>) -> bool {
         let leaving = subject.leaving;
         leaving.request.is_some()
-            && subject.all.autoscaler_taint == Some(KARPENTER_TAINT)
+            && subject.all.node_ends_with_its_pods
             && !(leaving.backend.is_reached_through_node() && leaving.is_only_pod_in_the_way())
     }
 
@@ -26,7 +25,7 @@ impl Step for KeepLastPod {
         let (leaving, drain) = (subject.leaving, &*context.drain);
         let is_late = leaving.last_moment.is_some_and(|last| subject.inputs.reached(last - BEFORE_LAST_MOMENT));
         let stays_longer = |other: &LeavingPod<'_>| {
-            // The node may be staying in its load balancers for a pod that Karpenter asks for only after this one.
+            // The node may be staying in its load balancers for a pod that is asked for only after this one.
             let counts = other.request.is_some() || drain.leaving.is_none();
             let is_going = other.phase != Phase::InTraffic
                 || other.pod.mark.is_some()
@@ -38,6 +37,9 @@ impl Step for KeepLastPod {
         if drain.load_balancers_left.is_some() || is_late || subject.all.awaited().any(stays_longer) {
             return Ok(());
         }
-        Halt::wait(WaitKind::LoadBalancer, "keeps Karpenter from ending the node until its load balancers have drained")
+        Halt::wait(
+            WaitKind::LoadBalancer,
+            "keeps the drainer from ending the node until its load balancers have drained",
+        )
     }
 }

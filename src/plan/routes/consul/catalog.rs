@@ -11,6 +11,8 @@ use crate::plan::wait::{Wait, WaitKind};
 
 /// After this much slowness the drain no longer waits for Consul. With one last timeout, that is under 15 s.
 const LONGEST_DELAY: Duration = seconds(10);
+/// In a row. With their pauses these take about 3 s, which outlasts the election of a Consul leader.
+const MOST_FAILURES: u32 = 5;
 pub const CATALOG: &str = "Consul's catalog";
 
 pub fn instances(inputs: Inputs<'_>) -> impl Iterator<Item = &ServiceInstance> {
@@ -27,7 +29,8 @@ pub fn is_critical(inputs: Inputs<'_>, pod: &Pod) -> bool {
 
 /// Why the drain does not wait for Consul, if it does not.
 pub fn trouble(inputs: Inputs<'_>) -> Option<String> {
-    let error = [CallKey::CONSUL_CATALOG, CallKey::CONSUL_HEALTH].iter().find_map(|key| inputs.error(key).cloned());
+    let calls = [CallKey::CONSUL_CATALOG, CallKey::CONSUL_HEALTH].into_iter().filter_map(|key| inputs.call(&key));
+    let error = calls.filter(|call| call.failures > MOST_FAILURES).find_map(|call| call.error.clone());
     error.or_else(|| (inputs.picture.consul.delay > LONGEST_DELAY).then(|| "Consul answers too slowly".to_owned()))
 }
 
