@@ -2,14 +2,20 @@
 
 import contextlib
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import apps
 import aws
 import kubernetes
+import replays
 from node import Node
 from shell import Failure, run, wait_for
 
 SPOT_NOTICE = 120
+
+Drain = Callable[[Node], None]
 
 
 def apps_on(node: Node) -> set[str]:
@@ -36,12 +42,46 @@ def interrupt(node: Node) -> None:
 
 def kubectl_drain_through_gate(node: Node) -> None:
     run("kubectl", "drain", node.name, "--ignore-daemonsets", "--timeout=2m")
-    scale_in(node)
 
 
 def kubectl_drain(node: Node) -> None:
     drain = ["kubectl", "drain", node.name, "--ignore-daemonsets"]
-    # The budget never lets the one replica go. Deleting it in order is kinder than letting it die with the node.
     with contextlib.suppress(Failure):
-        run(*drain, "--timeout=3s")
+        run(*drain, f"--timeout={replays.BASELINE_PATIENCE}s")
     run(*drain, "--disable-eviction")
+
+
+def _then_scale_in(drain: Drain) -> Drain:
+    def both(node: Node) -> None:
+        drain(node)
+        scale_in(node)
+
+    return both
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    with_lastcall: Drain
+    # For a notice from AWS, this is what other handlers do.
+    without: Drain = kubectl_drain
+
+
+SCENARIOS = [
+    Scenario("scale-in", scale_in),
+    Scenario("spot notice", interrupt),
+    Scenario("kubectl drain", _then_scale_in(kubectl_drain_through_gate)),
+    Scenario(
+        "cluster autoscaler",
+        _then_scale_in(partial(replays.cluster_autoscaler, has_lastcall=True)),
+        partial(replays.cluster_autoscaler, has_lastcall=False),
+    ),
+    Scenario(
+        "Karpenter", partial(replays.karpenter, has_lastcall=True), partial(replays.karpenter, has_lastcall=False)
+    ),
+    Scenario(
+        "EKS upgrade",
+        _then_scale_in(partial(replays.eks_upgrade, has_lastcall=True)),
+        partial(replays.eks_upgrade, has_lastcall=False),
+    ),
+]

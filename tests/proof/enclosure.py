@@ -27,6 +27,7 @@ def enclose(scratch: Path, agent: str, sandbox: str) -> int:
     environment = {
         "PATH": f"{scratch}/bin:{os.environ['PATH']}",
         "HOME": str(scratch),
+        "PROOF_SHORT": os.environ.get("PROOF_SHORT", ""),
         "TMPDIR": str(scratch / "tmp"),
         "KUBECONFIG": str(scratch / "admin.json"),
     }

@@ -5,6 +5,7 @@ import json
 import secrets
 import ssl
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,14 @@ def call(method: str, path: str, body: Json | None = None) -> bytes:
     request = urllib.request.Request(SERVER + path, json.dumps(body).encode() if body else None, headers, method=method)
     with urllib.request.urlopen(request, timeout=60, context=_trust()) as response:
         return bytes(response.read())
+
+
+def watch(path: str, version: str) -> Iterator[Json]:
+    request = urllib.request.Request(
+        f"{SERVER}{path}?watch=true&resourceVersion={version}", headers={"Authorization": f"Bearer {TOKEN}"}
+    )
+    with urllib.request.urlopen(request, timeout=600, context=_trust()) as response:
+        yield from map(json.loads, response)
 
 
 def get(path: str) -> Json:

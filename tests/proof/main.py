@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from collections.abc import Callable
 
 import agents
 import apps
@@ -16,20 +15,17 @@ import network
 import report
 import uninstall
 from balancer import Balancer
+from drains import SCENARIOS, Drain
 from fleet import Fleet
 from node import Node, keep_pod_logs
+from replicas import Replicas
+from report import Result
 from shell import Failure, repeat, run, say
 from traffic import Traffic
 
 NODES = 3
-Drain = Callable[[Node], None]
-# Each has a name, the notice that the agents get, and the number of nodes that go, one after another.
-SCENARIOS: list[tuple[str, Drain, int]] = [
-    ("scale-in", drains.scale_in, 1),
-    ("spot notice", drains.interrupt, 1),
-    ("rolling replacement", drains.scale_in, NODES),
-    ("kubectl drain", drains.kubectl_drain_through_gate, 1),
-]
+# Only one scenario is then also run without lastcall, which is enough to show that failures are seen.
+IS_SHORT = bool(os.environ.get("PROOF_SHORT"))
 
 
 def set_up() -> Fleet:
@@ -61,23 +57,24 @@ def set_up() -> Fleet:
     return fleet
 
 
-def replace_oldest(fleet: Fleet, drain: Drain, count: int) -> Traffic:
+def replace_oldest(fleet: Fleet, drain: Drain) -> Result:
+    node, replicas = fleet.nodes[0], Replicas()
+    if drains.apps_on(node) != {app.name for app in apps.MOVABLE}:
+        raise Failure(f"{node.name} does not hold every app, so its drain would prove too little")
     with Traffic() as traffic:
         traffic.await_calm()
-        for node in fleet.nodes[:count]:
-            if drains.apps_on(node) != {app.name for app in apps.MOVABLE}:
-                raise Failure(f"{node.name} does not hold every app, so its drain would prove too little")
-            # The new instance boots while the old one drains, as in an Auto Scaling group.
-            fleet.launch()
-            say(f"draining {node.name}")
-            drain(node)
-            fleet.terminate(node)
-            fleet.await_settled()
+        # The new instance boots while the old one drains, as in an Auto Scaling group.
+        fleet.launch()
+        say(f"draining {node.name}")
+        drain(node)
+        fleet.terminate(node)
+        fleet.await_settled()
         traffic.await_calm()
-    return traffic
+    return Result(traffic, replicas.end())
 
 
-def uninstall_mid_drain(fleet: Fleet) -> Traffic:
+def uninstall_mid_drain(fleet: Fleet) -> Result:
+    replicas = Replicas()
     with Traffic() as traffic:
         traffic.await_calm()
         uninstall.begin_drain(fleet.nodes[0])
@@ -88,7 +85,7 @@ def uninstall_mid_drain(fleet: Fleet) -> Traffic:
         fleet.await_settled()
         traffic.await_calm()
     uninstall.check_nothing_left()
-    return traffic
+    return Result(traffic, replicas.end())
 
 
 def prove() -> bool:
@@ -106,27 +103,31 @@ def prove() -> bool:
 
         return drain
 
-    lastcall: dict[str, Traffic] = {}
-    for name, notice, count in SCENARIOS:
-        say(f"lastcall: {name}")
-        lastcall[name] = replace_oldest(fleet, by_agent(notice), count)
-        report.failures(lastcall[name])
+    lastcall: dict[str, Result] = {}
+    for scenario in SCENARIOS:
+        say(f"lastcall: {scenario.name}")
+        lastcall[scenario.name] = replace_oldest(fleet, by_agent(scenario.with_lastcall))
+        report.failures(lastcall[scenario.name].traffic)
     say("lastcall: uninstall")
     agents.await_ready(fleet.nodes)
     lastcall["uninstall"] = uninstall_mid_drain(fleet)
-    report.failures(lastcall["uninstall"])
+    report.failures(lastcall["uninstall"].traffic)
 
-    apps.gather(fleet.nodes[0])
-    fleet.await_settled()
-    say("without lastcall: kubectl drain")
-    baseline = replace_oldest(fleet, drains.kubectl_drain, 1)
+    without: dict[str, Result] = {}
+    for scenario in SCENARIOS[:1] if IS_SHORT else SCENARIOS:
+        apps.gather(fleet.nodes[0])
+        fleet.await_settled()
+        say(f"without lastcall: {scenario.name}")
+        without[scenario.name] = replace_oldest(fleet, scenario.without)
 
-    report.table({**lastcall, "kubectl drain, without lastcall": baseline})
+    report.table("With lastcall", lastcall)
+    report.table("Without lastcall", without)
     report.memory(idle, peaks)
     print(f"The proof took {time.monotonic() - began:.0f} s.")
-    if not baseline.failed():
-        raise Failure("no request failed without the agent, so the traffic may be blind to failures")
-    return not any(traffic.failed() for traffic in lastcall.values())
+    if not all(result.traffic.failed() and set(result.short) - {apps.STORE} for result in without.values()):
+        raise Failure("a drain without the agent hurt no app, so the proof may be blind to that")
+    # A StatefulSet's pod has to stop before its successor can start.
+    return not any(result.traffic.failed() or set(result.short) - {apps.STORE} for result in lastcall.values())
 
 
 if __name__ == "__main__":
@@ -134,6 +135,6 @@ if __name__ == "__main__":
         sys.exit("This changes mounts and routes, so it runs only in the namespaces that tests/proof/run makes.")
     try:
         if not prove():
-            raise Failure("requests failed under lastcall")
+            raise Failure("under lastcall, a request failed or a Deployment lost a replica")
     except Failure as failure:
         sys.exit(f"FAILED: {failure}\nSet PROOF_LOGS to a folder to keep every component's log.")

@@ -1,12 +1,20 @@
 """What the proof prints."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import apps
 from shell import clock
 from traffic import Traffic
 
 MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Result:
+    traffic: Traffic
+    # The apps that had fewer ready pods than replicas at some moment.
+    short: list[apps.App]
 
 
 def failures(traffic: Traffic) -> None:
@@ -23,11 +31,12 @@ def _cell(traffic: Traffic) -> str:
     return f"{failed.total()} of {len(traffic.requests)}{remarks}"
 
 
-def table(scenarios: dict[str, Traffic]) -> None:
-    width = max(map(len, scenarios))
-    print("\nFailed requests")
-    for name, traffic in scenarios.items():
-        print(f"  {name.ljust(width)}   {_cell(traffic)}")
+def table(title: str, results: dict[str, Result]) -> None:
+    width = max(map(len, results))
+    print(f"\n{title}: failed requests | apps that lost a replica")
+    for name, result in results.items():
+        short = ", ".join(app.name for app in result.short)
+        print(f"  {name.ljust(width)}   {_cell(result.traffic)} | {len(result.short)} of {len(apps.MOVABLE)} ({short})")
 
 
 def memory(idle: list[float], peaks: list[float]) -> None:

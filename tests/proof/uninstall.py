@@ -8,9 +8,8 @@ import aws
 import kubernetes
 from kubernetes import Json
 from node import Node
+from replays import EXCLUSION_LABEL
 from shell import CHECKOUT, Failure, run, say, wait_for
-
-EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 def _follow(marker: str) -> None:
