@@ -111,24 +111,11 @@ async fn an_agent_killed_at_each_stage_carries_on_one_drain() {
 }
 
 #[tokio::test]
-async fn pods_that_may_not_be_patched_go_one_by_one_before_a_spot_deadline() {
-    let (mut world, node, _spare) = two_nodes().await;
-    world.withhold_verb("pods", Some("patch")).await;
-    let app = |name: &str| App::deployment(name, 4).on([&node]).starts_in(seconds(1));
-    world.deploy([app("budgeted").budget(json!({"maxUnavailable": 1})), app("plain")]).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.aws.account().interrupt(&node.id, 120);
-    world.emptied(&node, "").await;
-    assert!(world.pods_on(&node, "").iter().all(|pod| pod.evicted));
-    assert!(world.extremes("budgeted").fewest_ready == 3 && world.extremes("plain").fewest_ready >= 2);
-}
-
-#[tokio::test]
 async fn a_pod_that_asks_to_finish_is_replaced_first_and_is_deleted_as_a_disruption() {
     let (world, node, _spare) = two_nodes().await;
     world.deploy([App::deployment("worker", 1).on([&node]).annotate("lastcall/wait", "true").grace(2)]).await;
     let _agent = world.agent(&node, &[]).await;
-    let deadline = world.aws.account().interrupt(&node.id, 30);
+    let deadline = world.aws.account().interrupt(&node.id, 22);
     world.emptied(&node, "worker").await;
     let pod = &world.pods_on(&node, "worker")[0];
     assert!(pod.disrupted && !pod.evicted && pod.told_to_stop.unwrap() >= deadline - seconds(8));
@@ -146,9 +133,13 @@ async fn a_grace_period_is_cut_so_that_its_volume_detaches_in_time() {
     world.request("DELETE", "/api/v1/namespaces/{ns}/pods/early", Value::Null).await.unwrap();
     let _agent = world.agent(&node, &[]).await;
     world.aws.account().interrupt(&node.id, 80);
+    let grace = async |app: &str| eventually("it is told to stop", async || world.pods(app)[0].grace).await;
+    let (late, no_volume) = (grace("late").await, grace("no-volume").await);
+    assert!(late <= 45 && no_volume == 3600, "{late}, {no_volume}");
+
+    // A nearer deadline spares the wait for the moment at which a stopping pod's grace is ended.
+    world.aws.account().interrupt(&node.id, 16);
     world.emptied(&node, "").await;
-    let grace = |app: &str| world.pods(app)[0].grace.unwrap();
-    assert!(grace("late") <= 45 && grace("no-volume") == 3600, "{}", grace("late"));
 }
 
 #[tokio::test]

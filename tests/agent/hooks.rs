@@ -7,19 +7,13 @@ fn attach(world: &World, balancer: Balancer) {
     world.add(balancer);
 }
 
-/// Waits until the hook has been held for longer than its heartbeat timeout of 30 s.
-async fn outlast_heartbeat_timeout(world: &World, node: &Machine) {
-    until("the timeout has passed", async || {
-        world.aws.account().instance(&node.id).hook_began.is_some_and(|began| began.elapsed() > seconds(33))
+/// Waits until the hook has been held for that many seconds.
+async fn is_held_for(world: &World, node: &Machine, time: u64) {
+    until("the time has passed", async || {
+        world.aws.account().instance(&node.id).hook_began.is_some_and(|began| began.elapsed() > seconds(time))
     })
     .await;
     assert!(world.aws.account().instance(&node.id).held_by.contains_key("lastcall"), "the hook has ended");
-}
-
-async fn with_short_heartbeat() -> (World, Machine) {
-    let (world, node) = one_node().await;
-    world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 30)]);
-    (world, node)
 }
 
 #[tokio::test]
@@ -88,23 +82,15 @@ async fn with_no_hook_the_deadline_is_the_end_of_the_groups_deregistration() {
 }
 
 #[tokio::test]
-async fn heartbeats_carry_a_pod_that_outlasts_the_timeout() {
-    let (world, node) = with_short_heartbeat().await;
-    world.deploy([App::pod("slow").grace(60).stops_in(seconds(36))]).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    assert!(world.completed(&node).await >= first_stopped(&world, &node, "slow") + seconds(36));
-}
-
-#[tokio::test]
 async fn the_hook_stays_alive_and_balancers_are_left_while_the_api_server_is_down() {
-    let (world, node) = with_short_heartbeat().await;
+    let (world, node) = one_node().await;
+    world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 30)]);
     world.add(Balancer::application("web", 1).with(&node.id, 80));
     world.deploy([App::pod("work")]).await;
     let agent = world.agent(&node, &[]).await;
     world.set_api_reachable(false);
     world.scale_in(&node);
-    outlast_heartbeat_timeout(&world, &node).await;
+    is_held_for(&world, &node, 33).await;
     assert!(!world.balancer("web").holds(&node.id));
     assert_eq!((agent.get("/healthz").await.0, agent.get("/readyz").await.0), (200, 503));
 
@@ -115,13 +101,13 @@ async fn the_hook_stays_alive_and_balancers_are_left_while_the_api_server_is_dow
 
 #[tokio::test]
 async fn pods_that_cannot_be_read_are_not_taken_for_gone() {
-    let (mut world, node) = with_short_heartbeat().await;
+    let (mut world, node) = one_node().await;
     world.withhold("pods").await;
     world.deploy([App::pod("work")]).await;
     let _agent = world.start_agent(&node, &[]).await;
     world.scale_in(&node);
-    outlast_heartbeat_timeout(&world, &node).await;
     world.waits_for(&node, "cannot read the node's pods").await;
+    is_held_for(&world, &node, 6).await;
 
     world.restore_rights().await;
     world.completed(&node).await;

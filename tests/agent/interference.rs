@@ -121,8 +121,8 @@ async fn silenceable(world: &World, is_proxy: bool, silence: Arc<Notify>) -> Str
 
 #[tokio::test]
 async fn a_dead_connection_is_noticed_with_a_server_name_and_through_a_proxy() {
-    let scenario = async |is_proxy: bool| {
-        let ((world, node), silence) = (one_node().await, Arc::new(Notify::new()));
+    let scenario = async |(world, node): (World, Machine), is_proxy: bool| {
+        let silence = Arc::new(Notify::new());
         let (address, mut command) =
             (silenceable(&world, is_proxy, silence.clone()).await, world.command(Some(&node)).await);
         edit_kubeconfig(&command, |config| match (&mut config["clusters"][0]["cluster"], is_proxy) {
@@ -139,6 +139,6 @@ async fn a_dead_connection_is_noticed_with_a_server_name_and_through_a_proxy() {
         world.request_drain(&node).await;
         world.drained(&node).await;
     };
-    scenario(false).await;
-    scenario(true).await;
+    let (direct, proxied) = (one_node().await, one_node().await);
+    tokio::join!(scenario(direct, false), scenario(proxied, true));
 }

@@ -3,31 +3,6 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn pods_stop_in_order_before_a_hook_lapses_for_want_of_heartbeats() {
-    let (world, node) = one_node().await;
-    world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 30)]);
-    world.deploy([immovable("guarded").grace(2)]).await;
-    let agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    agent.says("sent a heartbeat").await;
-    let deny = |is_denied: bool| {
-        world.aws.account().denied = Vec::from_iter(is_denied.then(|| "autoscaling:RecordLifecycle*".into()))
-    };
-    let deadline = async || world.saved(&node).await["drain"]["deadline"].as_str().map(str::to_owned);
-    let far = eventually("it has the hook's deadline", async || deadline().await).await;
-    deny(true);
-    until("the deadline is brought forward", async || deadline().await.is_some_and(|at| at < far)).await;
-    deny(false);
-    until("a success lifts it", async || deadline().await.as_ref() == Some(&far)).await;
-    assert!(world.pods("guarded")[0].told_to_stop.is_none());
-
-    deny(true);
-    world.emptied(&node, "guarded").await;
-    world.completed(&node).await;
-    assert!(world.aws.account().instance(&node.id).timed_out.is_empty());
-}
-
-#[tokio::test]
 async fn an_instance_whose_root_volume_is_replaced_comes_back_into_service() {
     let (world, node) = one_node().await;
     world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 300).through(Envelope::EventBridge)]);
@@ -53,8 +28,9 @@ async fn a_group_that_retains_gets_abandon_and_no_pod_is_forced() {
     world.add(Balancer::application("slow", 600).with(&empty.id, 80));
     world.deploy([immovable("guarded").on([&stuck]).grace(1)]).await;
     let _agents = world.agents(&[stuck.clone(), empty.clone()], &["--drain-timeout=12s"]).await;
+    world.scale_in(&stuck);
+    world.scale_in(&empty);
     for (machine, state) in [(&stuck, "Terminating:Retained"), (&empty, "Terminating:Proceed")] {
-        world.scale_in(machine);
         world.completed(machine).await;
         until(state, async || world.aws.account().instance(&machine.id).state == state).await;
     }
@@ -81,7 +57,7 @@ async fn a_warm_instance_whose_state_lags_has_its_hook_completed() {
 #[tokio::test]
 async fn a_traffic_source_counts_as_attached_and_one_of_another_kind_is_named() {
     let (world, node) = one_node().await;
-    world.add(Balancer::application("web", 25).with(&node.id, 80));
+    world.add(Balancer::application("web", 16).with(&node.id, 80));
     {
         let mut account = world.aws.account();
         let group = account.groups.get_mut(GROUP).unwrap();
@@ -95,7 +71,7 @@ async fn a_traffic_source_counts_as_attached_and_one_of_another_kind_is_named() 
     let began = Instant::now();
     world.scale_in(&node);
     world.emptied(&node, "guarded").await;
-    assert!(first_stopped(&world, &node, "guarded") >= began + seconds(17));
+    assert!(first_stopped(&world, &node, "guarded") >= began + seconds(8));
 }
 
 #[tokio::test]

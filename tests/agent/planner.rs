@@ -9,3 +9,4 @@ mod requests;
 mod routes;
 mod steering;
 mod steps;
+mod upheaval;

@@ -71,17 +71,6 @@ async fn a_workload_pinned_to_the_node_does_not_prolong_the_drain_for_ever() {
 }
 
 #[tokio::test]
-async fn a_stuck_pod_is_reported_and_given_up_on_a_minute_after_its_grace() {
-    let (world, node) = one_node().await;
-    world.deploy([App::pod("stuck").grace(2).never_stops()]).await;
-    let _agent = world.agent(&node, &[]).await;
-    let began = Instant::now();
-    world.scale_in(&node);
-    assert!(world.completed(&node).await >= began + seconds(61));
-    assert_eq!(world.events(&node, "PodStuck").await[0]["involvedObject"]["name"], "stuck");
-}
-
-#[tokio::test]
 async fn a_budget_is_followed_step_by_step_without_a_storm_of_refusals() {
     let (world, node, _spare) = two_nodes().await;
     world
@@ -144,24 +133,12 @@ async fn attached(world: &World, node: &Machine, volumes: usize) {
 #[tokio::test]
 async fn a_volume_that_detaches_slowly_delays_completion_and_a_daemon_sets_does_not() {
     let (world, node) = one_node().await;
-    world.volume("data", Some(seconds(10))).await;
+    world.volume("data", Some(seconds(6))).await;
     world.volume("logs", None).await;
     world.deploy([App::pod("database").claim("data"), App::daemon_set("shipper", 1).claim("logs")]).await;
     attached(&world, &node, 2).await;
     let _agent = world.agent(&node, &[]).await;
     world.scale_in(&node);
-    assert!(world.completed(&node).await >= first_stopped(&world, &node, "database") + seconds(10));
+    assert!(world.completed(&node).await >= first_stopped(&world, &node, "database") + seconds(6));
     assert_eq!(world.events(&node, "VolumeStuck").await, [] as [Value; 0]);
-}
-
-#[tokio::test]
-async fn a_volume_that_never_detaches_is_named_and_given_up_on() {
-    let (world, node) = one_node().await;
-    world.volume("data", None).await;
-    world.deploy([App::pod("database").claim("data")]).await;
-    attached(&world, &node, 1).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    assert!(world.completed(&node).await >= first_stopped(&world, &node, "database") + seconds(119));
-    assert!(world.event(&node, "VolumeStuck").await.contains(&format!("vol-{}-data", world.name)));
 }

@@ -38,10 +38,16 @@ async fn forged_notices_start_nothing() {
     {
         forge(&world, &node, &index.to_string(), notice).await;
     }
-    hints_are_gone(&world, &node).await;
-    assert!(agent.lines("DrainStarted").is_empty() && !world.is_cordoned(&node).await);
+    // The last is refuted at once. Those that AWS is asked about get a minute, for its state to catch up.
     assert!(world.event(&node, "BadAnnotation").await.contains("AWS does not bear out"));
-    assert!(!world.aws.calls("ec2:DescribeInstances").is_empty());
+    until("the last is off the Node", async || {
+        world.node(&node).await["metadata"]["annotations"]["lastcall/notice-7"].is_null()
+    })
+    .await;
+    let reads = || world.aws.calls("ec2:DescribeInstances").len();
+    let before = reads();
+    until("AWS has been asked several times", async || reads() >= before + 3).await;
+    assert!(agent.lines("DrainStarted").is_empty() && !world.is_cordoned(&node).await);
 }
 
 #[tokio::test]

@@ -67,6 +67,8 @@ pub struct Facts {
     pub lifecycle_state: &'static str,
     pub hooks: Vec<Hook>,
     pub retains: bool,
+    /// The instance's latest start, which only IMDS tells.
+    pub started: Option<Time>,
     /// What IMDS shows when it is asked about a relayed notice.
     pub in_imds: Vec<Notice>,
     pub consul: ConsulListing,
@@ -110,6 +112,7 @@ impl Facts {
             has_gate: false,
             lifecycle_state: "InService",
             retains: false,
+            started: Some(at(-5000)),
             in_imds: Vec::new(),
             hooks: Vec::new(),
             consul: ConsulListing { critical: Some([].into()), ..ConsulListing::default() },
@@ -279,12 +282,16 @@ impl Facts {
 
     /// The reasons of the Events that the plans have reported.
     pub fn reported(&self) -> Vec<Reason> {
+        self.events().iter().map(|event| event.reason).collect()
+    }
+
+    pub fn events(&self) -> Vec<Event> {
         self.run().1
     }
 
-    fn run(&self) -> (Plan, Vec<Reason>) {
+    fn run(&self) -> (Plan, Vec<Event>) {
         let mut reported = Vec::new();
-        let instance = Instance { id: INSTANCE.into(), started: Some(at(-5000)), ..Instance::default() };
+        let instance = Instance { id: INSTANCE.into(), started: self.started, ..Instance::default() };
         let mut books = Bookkeeping::new(instance, NodeIdentity::Named(NODE.into()), true, at(0), 0.0);
         self.observed.iter().for_each(|observation| books.observe(observation.clone(), at(0), 0.0));
         self.settle(&mut books, at(0), &mut reported);
@@ -297,7 +304,7 @@ impl Facts {
     }
 
     /// Plans until the planner has no more questions.
-    fn settle(&self, books: &mut Bookkeeping, now: Time, reported: &mut Vec<Reason>) -> Plan {
+    fn settle(&self, books: &mut Bookkeeping, now: Time, reported: &mut Vec<Event>) -> Plan {
         for _ in 0..50 {
             let plan = lastcall::plan::plan(&self.policy, &books.picture, &books.plan.saved, now);
             let (is_unchanged, work) = (plan.saved == books.plan.saved, books.adopt(plan.clone(), now));
@@ -305,7 +312,7 @@ impl Facts {
             reported.extend(
                 reports
                     .iter()
-                    .filter_map(|action| if let Action::Report(event) = action { Some(event.reason) } else { None }),
+                    .filter_map(|action| if let Action::Report(event) = action { Some(event.clone()) } else { None }),
             );
             reports.iter().for_each(|action| books.picture.begin(action, now));
             let watched = work.watches_to_start.into_iter().flatten().filter_map(|query| self.watch(query));

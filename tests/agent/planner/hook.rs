@@ -23,6 +23,18 @@ pub fn held() -> Facts {
     facts
 }
 
+fn heartbeat() -> Action {
+    Action::Heartbeat(HookName { group: "workers".into(), name: "lastcall".into() })
+}
+
+fn send_heartbeat(facts: &mut Facts) {
+    facts.answered.push((heartbeat(), Ok(Outcome::Done)));
+}
+
+fn lose_heartbeats(facts: &mut Facts, count: usize) {
+    facts.answered.extend(vec![(heartbeat(), Err("denied".into())); count]);
+}
+
 #[test]
 #[rustfmt::skip]
 fn the_hook_is_completed_only_when_every_stage_is_done() {
@@ -38,14 +50,20 @@ fn the_hook_is_completed_only_when_every_stage_is_done() {
         ("the Node cannot be read", |f| f.denied.push(Kind::Node), HELD),
         ("its pods are not listed yet", |f| f.silent.push(Kind::Pod), HELD),
         ("its pods cannot be read", |f| f.denied.push(Kind::Pod), HELD),
+        ("for longer than the heartbeat timeout", |f| { f.denied.push(Kind::Pod); f.elapsed = 400; }, HELD),
         ("nor listed afresh", |f| f.failing.push("count_pods"), HELD),
         ("a pod is stopping", |f| f.add_pod(NODE).terminating = Some(at(30)), HELD),
+        ("for longer than the heartbeat timeout too", |f| (f.add_pod(NODE).terminating, f.elapsed) = (Some(at(600)), 400), HELD),
+        ("for under a minute after its grace", |f| (f.add_pod(NODE).terminating, f.elapsed) = (Some(at(30)), 89), HELD),
+        ("for a minute after it", |f| (f.add_pod(NODE).terminating, f.elapsed) = (Some(at(30)), 90), COMPLETED),
         ("a volume is attached", |f| f.node.volumes = ["vol-1".into()].into(), HELD),
+        ("for under two minutes", |f| (f.node.volumes, f.elapsed) = (["vol-1".into()].into(), 119), HELD),
         ("for two minutes", |f| (f.node.volumes, f.elapsed) = (["vol-1".into()].into(), 120), COMPLETED),
         ("a target is draining", |f| f.target("nodes", INSTANCE, Health::Draining), HELD),
         ("Consul has a leftover", in_consul, HELD),
         ("a group that retains, with a pod left", |f| { f.add_pod(NODE).terminating = Some(at(2000)); (f.retains, f.elapsed) = (true, 998); }, "Heartbeat lastcall, Abandon lastcall"),
         ("or a volume that was given up on", |f| (f.node.volumes, f.retains, f.elapsed) = (["vol-1".into()].into(), true, 120), "Heartbeat lastcall, Abandon lastcall"),
+        ("heartbeats fail, and nothing needs the node", |f| { lose_heartbeats(f, 5); f.elapsed = 280; }, COMPLETED),
         ("the deadline has come", |f| (f.node.cordoned, f.elapsed) = (false, 998), COMPLETED),
     ]);
 }
@@ -77,10 +95,6 @@ fn only_our_own_hooks_are_touched_and_only_once_they_have_begun() {
 #[test]
 #[rustfmt::skip]
 fn the_deadline_comes_from_the_hooks() {
-    fn lose_heartbeats(facts: &mut Facts, count: usize) {
-        let heartbeat = Action::Heartbeat(HookName { group: "workers".into(), name: "lastcall".into() });
-        facts.answered.extend(vec![(heartbeat, Err("denied".into())); count]);
-    }
     check(held, |plan| plan.saved.drain.as_ref().unwrap().deadline, &[
         ("our hook's global timeout", |_| {}, Some(at(998))),
         ("--drain-timeout", |f| f.policy.drain_timeout = Some(seconds(60)), Some(at(60))),
@@ -88,11 +102,62 @@ fn the_deadline_comes_from_the_hooks() {
         ("one lost heartbeat", |f| { lose_heartbeats(f, 1); f.elapsed = 200; }, Some(at(998))),
         ("a short run of them", |f| { lose_heartbeats(f, 5); f.elapsed = 149; }, Some(at(998))),
         ("for half of the timeout", |f| { lose_heartbeats(f, 5); f.elapsed = 150; }, Some(at(300))),
+        ("until one gets through", |f| { lose_heartbeats(f, 5); send_heartbeat(f); f.elapsed = 150; }, Some(at(998))),
         ("a group that retains", |f| f.retains = true, None),
         ("under a spot notice", |f| { f.retains = true; f.spot(); }, Some(at(120))),
         ("whose hook would continue", |f| { lose_heartbeats(f, 5); (f.retains, f.elapsed) = (true, 150); }, Some(at(300))),
         ("only another's hook", |f| _ = f.hooks.remove(0), None),
         ("no hook", |f| f.hooks.clear(), Some(at(0))),
         ("but a load balancer", |f| { f.hooks.clear(); f.target("nodes", INSTANCE, Health::Draining); }, Some(at(20))),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_heartbeat_is_sent_three_times_in_its_timeout() {
+    let base = || {
+        let mut facts = held();
+        facts.add_pod(NODE).terminating = Some(at(600));
+        send_heartbeat(&mut facts);
+        facts
+    };
+    check(base, calls, &[
+        ("it is not due", |f| f.elapsed = 99, ""),
+        ("it is", |f| f.elapsed = 100, "Heartbeat lastcall"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_blocked_pod_gets_its_grace_before_a_hook_lapses_for_want_of_heartbeats() {
+    let base = || {
+        let mut facts = held();
+        facts.add_pod(NODE);
+        facts.budget(0);
+        lose_heartbeats(&mut facts, 5);
+        facts
+    };
+    check(base, |plan| next(plan) == "Delete", &[
+        ("a second before its last moment", |f| f.elapsed = 264, false),
+        ("at its last moment", |f| f.elapsed = 265, true),
+        ("a heartbeat has got through", |f| { send_heartbeat(f); f.elapsed = 265; }, false),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_is_given_up_on_is_named() {
+    fn volume(facts: &mut Facts, elapsed: i64) {
+        (facts.node.volumes, facts.elapsed) = (["kubernetes.io/csi/ebs.csi.aws.com^vol-1".into()].into(), elapsed);
+    }
+    fn stuck(facts: &Facts) -> String {
+        let events = facts.events().into_iter().filter(|event| matches!(event.reason, Reason::PodStuck | Reason::VolumeStuck));
+        events.map(|event| format!("{:?} on {}: {}", event.reason, event.pod.map_or(NODE.to_owned(), |pod| pod.name), event.message)).collect()
+    }
+    check_facts(held, stuck, &[
+        ("a pod that is still waited for", |f| (f.add_pod(NODE).terminating, f.elapsed) = (Some(at(30)), 89), ""),
+        ("a pod", |f| (f.add_pod(NODE).terminating, f.elapsed) = (Some(at(30)), 90), "PodStuck on web-0: still there 1m after its grace period, and no longer waited for"),
+        ("a volume that is still waited for", |f| volume(f, 119), ""),
+        ("a volume", |f| volume(f, 120), "VolumeStuck on here: volume vol-1 has not detached in 2m, and is no longer waited for"),
     ]);
 }

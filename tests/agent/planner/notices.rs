@@ -1,5 +1,6 @@
 //! What each notice asks for, and when it is over.
 
+use lastcall::model::notice::metadata::Topic;
 use lastcall::model::notice::{Addressed, Maintenance};
 
 use super::facts::*;
@@ -43,6 +44,12 @@ fn relay(facts: &mut Facts, instance: &str) {
     facts.node.relayed.insert("lastcall/notice-1".into(), Some(Addressed { instance: instance.into(), notice }));
 }
 
+/// The queue said that long ago that the instance was stopping.
+fn stopped_ago(facts: &mut Facts, elapsed: i64) {
+    facts.hear(Notice::new(Cause::Stopping, Source::Queue, at(0)).due(at(0)));
+    facts.elapsed = elapsed;
+}
+
 fn evicted_by_another(facts: &mut Facts) {
     (facts.node.cordoned, facts.add_pod(NODE).evicted) = (true, Some(at(0)));
 }
@@ -64,6 +71,9 @@ fn each_cause_has_its_response() {
         ("when the places cannot be read", |f| { advice(f, OnRebalance::Drain, 0); f.failing.push("read_rebalancing"); }, ""),
         ("maintenance within its lead", |f| maintenance(f, 900, false), DRAIN),
         ("maintenance before its lead", |f| maintenance(f, 901, false), ""),
+        ("whose lead then begins", |f| { maintenance(f, 901, false); f.elapsed = 1; }, DRAIN),
+        ("a stop, with no IMDS to tell of a new start", |f| { stopped_ago(f, 299); f.started = None; }, DRAIN),
+        ("an old stop, where IMDS tells of none", |f| stopped_ago(f, 300), DRAIN),
         ("an autoscaler's taint", |f| f.assist(), "evacuate deregister"),
         ("with --assist off", |f| { f.assist(); f.policy.assist = false; }, ""),
         ("someone's cordon", |f| f.node.cordoned = true, ""),
@@ -82,6 +92,7 @@ fn a_notice_that_is_over_or_is_anothers_starts_nothing() {
     }
     check(Facts::idle, response, &[
         ("from before the instance's start", |f| f.hear(Notice::new(Cause::Spot, Source::Queue, at(-5001))), ""),
+        ("a stop that it has outlived, with no IMDS", |f| { stopped_ago(f, 300); f.started = None; }, ""),
         ("relayed for another instance", |f| relay(f, "i-1"), ""),
         ("requested of an earlier instance", inherited, ""),
         ("advice of half an hour ago", |f| advice(f, OnRebalance::Drain, -1800), ""),
@@ -94,12 +105,23 @@ fn a_notice_that_is_over_or_is_anothers_starts_nothing() {
 #[test]
 #[rustfmt::skip]
 fn only_our_own_cordon_is_taken_off() {
+    fn ours(facts: &mut Facts) {
+        (facts.node.cordoned, facts.stored().cordoned) = (true, true);
+    }
+    fn advised_ago(facts: &mut Facts, elapsed: i64) {
+        let body = serde_json::json!({"noticeTime": at(-1000)}).to_string();
+        facts.observed.push(Observation::Metadata(Topic::Rebalance, Topic::Rebalance.read(&body, at(0)).unwrap()));
+        (facts.policy.on_rebalance, facts.elapsed) = (OnRebalance::Cordon, elapsed - 1000);
+    }
     let cordon = |plan: &Plan| {
         plan.actions.iter().find_map(|action| if let Action::UpdateNode(change) = action { change.cordon } else { None })
     };
     check(Facts::idle, cordon, &[
         ("a drain begins", |f| f.node.drain_requested = true, Some(true)),
-        ("ours", |f| (f.node.cordoned, f.stored().cordoned) = (true, true), Some(false)),
+        ("ours", ours, Some(false)),
+        ("ours, on advice", |f| { ours(f); advised_ago(f, 1799); }, None),
+        ("which has expired", |f| { ours(f); advised_ago(f, 1800); }, Some(false)),
+        ("ours, for a stop that it has outlived", |f| { ours(f); stopped_ago(f, 300); f.started = None; }, Some(false)),
         ("someone else's", |f| f.node.cordoned = true, None),
     ]);
 }
@@ -166,5 +188,43 @@ fn a_hooks_notice_is_over_once_the_instance_is_in_service_for_longer_than_the_st
         ("it is back", |f| hook(f, -60), ""),
         ("its root volume is being replaced", |f| { hook(f, -600); f.lifecycle_state = "ReplacingRootVolume:Proceed"; }, DRAIN),
         ("a warm pool's state may lag too", |f| f.hear(Notice::new(Cause::WarmPool, Source::Queue, at(-30))), DRAIN),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_forged_notice_starts_nothing_and_is_dropped_once_aws_has_had_time_to_show_it() {
+    const NAME: &str = "lastcall/notice-1";
+    fn forge(facts: &mut Facts, cause: Cause) -> &mut Notice {
+        let hook = cause.runs_hooks().then(|| HookName { group: "workers".into(), name: "lastcall".into() });
+        let event = Maintenance { id: "1".into(), ends: None, reboots: false, called_off: false, keeps_running: false };
+        let maintenance = (cause == Cause::Maintenance).then_some(event);
+        let notice = Notice { hook, maintenance, ..Notice::new(cause, Source::Queue, at(0)).due(at(0)) };
+        let relayed = facts.node.relayed.entry(NAME.into()).or_default();
+        &mut relayed.insert(Addressed { instance: INSTANCE.into(), notice }).notice
+    }
+    fn fate(facts: &Facts) -> String {
+        let plan = facts.plan();
+        let is_dropped = plan.actions.iter().any(|action| matches!(action, Action::UpdateNode(change) if change.annotations.get(NAME) == Some(&None)));
+        let is_told = facts.events().iter().any(|event| event.reason == Reason::BadAnnotation && event.message.contains("AWS does not bear out"));
+        let has_drained = plan.response.cordon || facts.reported().contains(&Reason::DrainStarted);
+        let parts = [(has_drained, "drained"), (is_dropped, "dropped"), (is_told, "told")];
+        parts.into_iter().filter_map(|(is_so, part)| is_so.then_some(part)).collect::<Vec<_>>().join(" ")
+    }
+    let base = || {
+        let mut facts = Facts::idle();
+        (facts.policy.on_rebalance, facts.elapsed) = (OnRebalance::Drain, 60);
+        facts
+    };
+    check_facts(base, fate, &[
+        ("spot", |f| _ = forge(f, Cause::Spot), "dropped told"),
+        ("while AWS may lag", |f| { forge(f, Cause::Spot); f.elapsed = 59; }, ""),
+        ("posing as IMDS", |f| forge(f, Cause::Spot).source = Source::Imds, "dropped"),
+        ("stopping", |f| _ = forge(f, Cause::Stopping), "dropped told"),
+        ("termination", |f| _ = forge(f, Cause::Termination), "dropped told"),
+        ("a warm pool", |f| _ = forge(f, Cause::WarmPool), "dropped told"),
+        ("advice", |f| _ = forge(f, Cause::Rebalance), "dropped told"),
+        ("maintenance", |f| _ = forge(f, Cause::Maintenance), "dropped told"),
+        ("a request, which is never relayed", |f| { forge(f, Cause::Requested); f.elapsed = 0; }, "dropped told"),
     ]);
 }
