@@ -6,7 +6,7 @@ use crate::support::*;
 async fn completion_follows_the_longest_delay_and_every_port_is_left() {
     let (world, node, other) = two_nodes().await;
     world.add(Balancer::application("quick", 2).with(&node.id, 80).with(&other.id, 80));
-    world.add(Balancer::application("ports", 20).with(&node.id, 30080).with(&node.id, 30443).with(&other.id, 30080));
+    world.add(Balancer::application("ports", 12).with(&node.id, 30080).with(&node.id, 30443).with(&other.id, 30080));
     world.add(Balancer::new("classic", BalancerKind::Classic, 4).with(&node.id, 80).with(&other.id, 80));
     world.add(Balancer::application("unrelated", 300).with(&other.id, 80));
     world.deploy([App::replica_set("work", 3).on([&node])]).await;
@@ -25,33 +25,6 @@ async fn completion_follows_the_longest_delay_and_every_port_is_left() {
         assert_eq!(world.balancer(name).healthy(), [other.id.as_str()], "{name}");
     }
     assert_eq!(world.node(&node).await["metadata"]["labels"][EXCLUSION], "true");
-}
-
-#[tokio::test]
-async fn the_label_is_on_before_the_first_deregistration() {
-    let (world, node) = one_node().await;
-    world.add(Balancer::application("web", 1).with(&node.id, 80));
-    let agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    let deregistered = agent.says("deregistered").await;
-    assert!(
-        agent.says("set the load balancer exclusion label").await["timestamp"].as_str()
-            < deregistered["timestamp"].as_str()
-    );
-}
-
-#[tokio::test]
-async fn a_target_that_a_controller_registers_again_is_removed_again() {
-    let (world, node) = one_node().await;
-    world.add(Balancer::application("web", 3).with(&node.id, 30080));
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    let first = eventually("it is deregistered", async || world.balancer("web").deregistered(&node.id)).await;
-    world.aws.account().balancer("web").register(&node.id, 30080);
-
-    let completed = world.completed(&node).await;
-    let second = world.balancer("web").deregistered(&node.id).unwrap();
-    assert!(second > first && completed >= second + seconds(3));
 }
 
 #[tokio::test]

@@ -144,7 +144,7 @@ async fn a_sibling_that_is_leaving_too_does_not_stand_in_for_a_replacement() {
     until("an old pod is evicted", async || world.pods_on(&node, "mesh").iter().any(|pod| pod.evicted)).await;
     assert_eq!(consul.history().critical.len(), 1);
     register(&spare, 1).await;
-    world.completed(&node).await;
+    world.emptied(&node, "mesh").await;
     assert_eq!(consul.history().fewest_healthy["mesh"], 2);
 }
 
@@ -170,7 +170,7 @@ async fn a_critical_pod_comes_back_when_a_replacement_fails() {
 }
 
 #[tokio::test]
-async fn an_instance_of_an_earlier_pod_of_the_same_name_is_removed_while_the_present_one_stays_healthy() {
+async fn an_instance_of_an_earlier_pod_of_the_same_name_turns_critical_while_the_present_one_stays_healthy() {
     let ((world, node), consul) = tokio::join!(one_node(), Consul::start(json!({})));
     world.deploy([immovable("store-0")]).await;
     consul.register(&world, "store", Writer::default());
@@ -180,7 +180,8 @@ async fn an_instance_of_an_earlier_pod_of_the_same_name_is_removed_while_the_pre
     consul.watch(&world);
     let _agent = agent(&world, &node, &consul).await;
     world.scale_in(&node);
-    registered(&consul, &virtual_node(&node), 1).await;
+    world.waits_for(&node, "PodDisruptionBudget").await;
+    until("an instance is critical", async || !consul.history().critical.is_empty()).await;
     assert_eq!(consul.history().critical.keys().collect::<Vec<_>>(), ["store-0-earlier"]);
 }
 
@@ -340,20 +341,19 @@ async fn a_consul_that_hangs_or_is_down_is_reported_and_the_drain_goes_on() {
 }
 
 #[tokio::test]
-async fn a_full_node_takes_a_few_requests() {
-    heavy().await;
+async fn a_full_nodes_instances_take_a_few_requests() {
     let ((world, node), consul) = tokio::join!(one_node(), Consul::start(json!({})));
-    world.deploy((0..110).map(|index| App::pod(&format!("web-{index}")))).await;
-    let pods = world.records().lock().unwrap().pods.clone();
-    for (uid, pod) in pods {
-        consul.put("catalog/register", registration(&world.name, &uid, &pod, false)).await;
+    for index in 0..110 {
+        leftover(&consul, &node.node, &format!("web-{index}"), true).await;
     }
+    empty_node(&consul, &virtual_node(&node), json!({})).await;
+    registered(&consul, SYNC_NODE, 110).await;
     let (address, requests) = front(&world, &consul, false).await;
     let _agent = agent_with(&world, &node, &[("CONSUL_HTTP_ADDR", &address)]).await;
     world.scale_in(&node);
     world.completed(&node).await;
+    assert_eq!(consul.services_on(SYNC_NODE).await.map(|ids| ids.len()), Some(0));
     assert_eq!(consul.services_on(&virtual_node(&node)).await, None);
-    // Pods go in more batches on a busy machine, but never one request a pod.
     assert!(requests.load(Ordering::Relaxed) < 110, "{requests:?}");
 }
 
@@ -384,6 +384,11 @@ async fn dead_nodes_of_this_cluster_are_cleared_even_if_one_was_the_sweeper() {
         agents[index].stop("KILL").await;
         world.request("DELETE", &format!("/api/v1/nodes/{}", machines[index].node), Value::Null).await.unwrap();
     }
+    // This spares the survivor the wait for the Lease to expire.
+    world
+        .request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/{ns}/leases/lastcall-consul", Value::Null)
+        .await
+        .unwrap();
     for index in dead {
         until("its virtual node is gone", async || consul.services_on(&virtual_node(&machines[index])).await.is_none())
             .await;

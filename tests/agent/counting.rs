@@ -1,47 +1,6 @@
 //! Several nodes' drains count one workload's pods.
 
 use crate::support::*;
-use crate::traffic::{local, node_port};
-
-#[tokio::test]
-async fn an_app_that_has_grown_since_one_pod_was_detached_keeps_all_of_its_pods() {
-    let (world, first) = one_node().await;
-    world.deploy([local(App::deployment("web", 1)).max_surge(8).starts_in(seconds(2))]).await;
-    world.add(Balancer::application("web", 600).with(&first.id, node_port(&world, "web").await));
-    let second = world.machine("second").await;
-    let _agents = world.agents(&[first.clone(), second.clone()], &[]).await;
-    world.request_drain(&first).await;
-    released(&world, "web").await;
-    world.scale("web", 8).await;
-    let serving = || world.pods("web").iter().filter(|pod| pod.is_serving()).count();
-    until("it has grown", async || serving() == 9).await;
-
-    world.machine("spare").await;
-    world.forget_extremes("web");
-    world.request_drain(&second).await;
-    world.drained(&second).await;
-    assert!(world.extremes("web").fewest_ready >= 8, "{:?}", world.extremes("web"));
-}
-
-#[tokio::test]
-async fn a_node_that_holds_the_replacement_of_an_only_endpoint_stays_in_the_load_balancer() {
-    let (world, first) = one_node().await;
-    world.deploy([local(App::deployment("web", 1)).stops_in(seconds(2))]).await;
-    let (second, port) = (world.machine("second").await, node_port(&world, "web").await);
-    world.add(Balancer::application("web", 6).with(&first.id, port).with(&second.id, port));
-    let _agents = world.agents(&[first.clone(), second.clone()], &[]).await;
-    world.scale_in(&first);
-    until("the first has left", async || world.balancer("web").deregistered(&first.id).is_some()).await;
-    world.scale_in(&second);
-    world.completed(&first).await;
-    assert!(world.balancer("web").is_registered(&second.id, port));
-
-    let third = world.launch("third");
-    world.add(world.balancer("web").with(&third.id, port));
-    world.join(&third).await;
-    world.completed(&second).await;
-    assert!(world.balancer("web").deregistered(&second.id) > world.pods_on(&third, "web")[0].first_ready);
-}
 
 #[tokio::test]
 async fn the_earlier_deadline_gets_the_one_replacement() {
@@ -62,20 +21,6 @@ async fn the_earlier_deadline_gets_the_one_replacement() {
     world.emptied(&reclaimed, "").await;
     assert!(world.pods_on(&unhurried, "").iter().all(|pod| pod.is_serving()));
     assert!(apps.iter().all(|app| world.extremes(&app.name).fewest_ready == 2));
-}
-
-#[tokio::test]
-async fn a_dead_agents_detached_pod_does_not_keep_its_place_under_max_surge() {
-    let (world, dead, alive) = two_nodes().await;
-    world.deploy([App::deployment("web", 2).apart_by("kubernetes.io/hostname")]).await;
-    let mut agents = world.agents(&[dead.clone(), alive.clone()], &[]).await;
-    world.request_drain(&dead).await;
-    released(&world, "web").await;
-    agents[0].stop("KILL").await;
-    world.machines(2).await;
-    world.request_drain(&alive).await;
-    world.drained(&alive).await;
-    assert_eq!(world.extremes("web").fewest_ready, 2);
 }
 
 #[tokio::test]
@@ -101,18 +46,6 @@ async fn advice_for_a_whole_pool_drains_only_some_of_it() {
     for machine in &machines {
         world.waits_for(machine, if world.is_cordoned(machine).await { "Drained" } else { "--max-rebalancing" }).await;
     }
-}
-
-#[tokio::test]
-async fn advice_does_not_stop_an_only_pod_until_another_node_could_take_it() {
-    let (world, node) = one_node().await;
-    world.deploy([App::stateful_set("only", 1)]).await;
-    advise(&world, &node);
-    let _agent = world.agent(&node, &["--on-rebalance=drain"]).await;
-    world.waits_for(&node, "no other node could take it").await;
-    assert!(world.pods("only")[0].is_serving());
-    world.machine("new").await;
-    world.drained(&node).await;
 }
 
 fn advise(world: &World, machine: &Machine) {

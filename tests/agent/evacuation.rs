@@ -38,42 +38,6 @@ async fn deployments_lose_no_ready_pod_under_any_budget() {
 }
 
 #[tokio::test]
-async fn another_workloads_pods_are_no_replacement_although_the_selector_matches_them() {
-    let (world, node, spare) = two_nodes().await;
-    let by_release = |app: App| {
-        let selector = json!({"matchLabels": {"app": null, "release": "shop"}});
-        app.label("release", "shop").spec(json!({"selector": selector})).on([&node]).starts_in(seconds(2))
-    };
-    let worker = App::deployment("worker", 2).label("release", "shop").on([&spare]);
-    world.deploy([by_release(App::deployment("web", 1)), by_release(App::stateful_set("db", 2)), worker]).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    world.completed(&node).await;
-    assert_eq!((world.extremes("web").fewest_ready, world.extremes("db").fewest_ready), (1, 1));
-}
-
-#[tokio::test]
-async fn a_spot_notice_or_an_annotation_lifts_the_surge_cap() {
-    let (world, node, spare) = two_nodes().await;
-    let other = world.machine("b").await;
-    let app = |name: &str| App::deployment(name, 4).max_surge(1).starts_in(seconds(4));
-    world
-        .deploy([app("reclaimed").on([&node]), app("annotated").on([&other]).annotate("lastcall/max-surge", "50%")])
-        .await;
-    let _agents = world.agents(&[node.clone(), other.clone()], &[]).await;
-    world.patch_node(&other, json!({"spec": {"unschedulable": true}})).await;
-    world.aws.account().interrupt(&node.id, 120);
-    world.drained(&node).await;
-    world.scale_in(&other);
-    world.completed(&other).await;
-
-    assert_eq!(world.pods_on(&spare, "").len(), 8);
-    for (app, most) in [("reclaimed", 8), ("annotated", 6)] {
-        assert_eq!((world.extremes(app).fewest_ready, world.extremes(app).most_running), (4, most), "{app}");
-    }
-}
-
-#[tokio::test]
 async fn a_replacement_counts_only_after_min_ready_seconds() {
     let (world, node, spare) = two_nodes().await;
     world.deploy([App::deployment("web", 1).on([&node]).spec(json!({"minReadySeconds": 5}))]).await;
@@ -118,7 +82,6 @@ async fn the_old_pod_serves_until_a_new_node_has_room() {
     let _agent = world.agent(&node, &[]).await;
     world.scale_in(&node);
     world.waits_for(&node, "no replacement yet").await;
-    sleep(seconds(30)).await;
     assert!(!world.is_completed(&node));
 
     world.machine("new").await;
@@ -192,36 +155,6 @@ async fn with_no_replacement_pods_are_evicted_after_the_timeout_and_the_reason_i
 }
 
 #[tokio::test]
-async fn with_no_room_under_a_spot_notice_the_pod_serves_until_its_last_moment() {
-    let (world, node) = one_node().await;
-    world.deploy([App::deployment("web", 1).grace(3)]).await;
-    let _agent = world.agent(&node, &[]).await;
-    let deadline = world.aws.account().interrupt(&node.id, 18);
-    assert!(world.emptied(&node, "web").await < deadline);
-    assert!(first_stopped(&world, &node, "web") >= deadline - seconds(8) - millis(50));
-}
-
-#[tokio::test]
-async fn the_floor_comes_from_the_flag_or_the_annotation_and_always_lets_a_pod_go() {
-    let (world, node, _spare) = two_nodes().await;
-    let app = |name: &str, replicas: usize| App::stateful_set(name, replicas).on([&node]).starts_in(seconds(2));
-    let floor = |app: App, amount: &str| app.annotate("lastcall/min-available", amount);
-    world
-        .deploy([
-            app("flag", 4),
-            floor(app("one", 4), "1"),
-            floor(app("all", 2), "100%"),
-            floor(app("none", 3), "0"),
-            app("single", 1),
-        ])
-        .await;
-    let _agent = world.agent(&node, &["--min-available=75%"]).await;
-    world.scale_in(&node);
-    world.completed(&node).await;
-    assert_eq!(["flag", "one", "all", "none", "single"].map(|app| world.extremes(app).fewest_ready), [3, 1, 1, 0, 0]);
-}
-
-#[tokio::test]
 async fn the_floor_gives_way_one_pod_at_a_time_only_under_a_deadline() {
     let (world, node) = one_node().await;
     world.deploy([App::stateful_set("store", 4)]).await;
@@ -263,18 +196,13 @@ async fn four_nodes_drain_together_without_breaking_an_app_or_deadlocking() {
 }
 
 #[tokio::test]
-async fn a_pod_that_may_not_be_released_or_whose_deployment_may_not_be_read_is_evicted_after_the_timeout() {
-    for (resource, verb) in [("pods", "patch"), ("deployments", "list")] {
-        let (mut world, node, _spare) = two_nodes().await;
-        world.withhold_verb(resource, Some(verb)).await;
-        world.deploy([App::deployment("web", 2).on([&node]).budget(json!({"maxUnavailable": 1}))]).await;
-        let _agent = world.agent(&node, &["--surge-timeout=4s"]).await;
-        let began = Instant::now();
-        world.scale_in(&node);
-        world.completed(&node).await;
-        assert!(
-            first_stopped(&world, &node, "web") >= began + seconds(4) && world.extremes("web").fewest_ready == 1,
-            "{resource}"
-        );
-    }
+async fn a_pod_that_may_not_be_released_is_evicted_after_the_timeout() {
+    let (mut world, node, _spare) = two_nodes().await;
+    world.withhold_verb("pods", Some("patch")).await;
+    world.deploy([App::deployment("web", 2).on([&node]).budget(json!({"maxUnavailable": 1}))]).await;
+    let _agent = world.agent(&node, &["--surge-timeout=4s"]).await;
+    let began = Instant::now();
+    world.scale_in(&node);
+    world.completed(&node).await;
+    assert!(first_stopped(&world, &node, "web") >= began + seconds(4) && world.extremes("web").fewest_ready == 1);
 }

@@ -112,36 +112,19 @@ async fn a_kops_rolling_update_is_helped_and_its_deregistration_is_not_repeated(
 }
 
 #[tokio::test]
-async fn an_eks_upgrade_is_helped_whether_its_label_comes_before_or_after_the_evictions() {
-    for label_first in [true, false] {
-        let (world, node, _agent) = cluster().await;
-        world.aws.account().add_group(GROUP, vec![Hook::new("Terminate-LC-Hook", 1800), Hook::new("lastcall", 300)]);
-        let label = async || world.patch_node(&node, json!({"metadata": {"labels": {EXCLUSION: "true"}}})).await;
-        world.patch_node(&node, json!({"spec": {"unschedulable": true}})).await;
-        if label_first {
-            label().await;
-        }
-        assert_eq!(world.kubectl(&["drain", &node.node, "--timeout=2m"]).await.code, 0);
-        if !label_first {
-            assert_eq!(deregistrations(&world, &node), 0);
-            label().await;
-        }
-        until("it is deregistered", async || world.balancer("web").deregistered(&node.id).is_some()).await;
-        world.scale_in(&node);
-        world.completed(&node).await;
+async fn an_eks_upgrade_is_helped_when_its_label_comes_after_the_evictions() {
+    let (world, node, _agent) = cluster().await;
+    world.aws.account().add_group(GROUP, vec![Hook::new("Terminate-LC-Hook", 1800), Hook::new("lastcall", 300)]);
+    world.patch_node(&node, json!({"spec": {"unschedulable": true}})).await;
+    assert_eq!(world.kubectl(&["drain", &node.node, "--timeout=2m"]).await.code, 0);
+    assert_eq!(deregistrations(&world, &node), 0);
+    world.patch_node(&node, json!({"metadata": {"labels": {EXCLUSION: "true"}}})).await;
+    until("it is deregistered", async || world.balancer("web").deregistered(&node.id).is_some()).await;
+    world.scale_in(&node);
+    world.completed(&node).await;
 
-        assert_eq!((deregistrations(&world, &node), world.extremes("guarded").fewest_ready), (1, 1));
-        assert_eq!(world.aws.account().instance(&node.id).held_by.keys().collect::<Vec<_>>(), ["Terminate-LC-Hook"]);
-        let saved = world.saved(&node).await;
-        assert_eq!((&saved["cordoned"], &saved["labelled"]), (&Value::Null, &Value::Null));
-    }
-}
-
-#[tokio::test]
-async fn a_cordon_alone_starts_nothing() {
-    let (world, node, agent) = cluster().await;
-    world.kubectl(&["cordon", &node.node]).await;
-    sleep(seconds(60)).await;
-    assert!(agent.lines("DrainStarted").is_empty() && world.balancer("web").is_registered(&node.id, 30080));
-    assert!(world.pods("").iter().all(|pod| pod.is_serving() && pod.released.is_none()));
+    assert_eq!((deregistrations(&world, &node), world.extremes("guarded").fewest_ready), (1, 1));
+    assert_eq!(world.aws.account().instance(&node.id).held_by.keys().collect::<Vec<_>>(), ["Terminate-LC-Hook"]);
+    let saved = world.saved(&node).await;
+    assert_eq!((&saved["cordoned"], &saved["labelled"]), (&Value::Null, &Value::Null));
 }

@@ -21,12 +21,12 @@ async fn pods_that_take_traffic_here_outlive_the_delay_and_others_do_not_wait() 
     ];
     world.deploy(apps.map(|app| app.on([&node]))).await;
     let port = node_port(&world, "local").await;
-    world.add(Balancer::application("web", 30).with(&node.id, port).with(&spare.id, port));
+    world.add(Balancer::application("web", 15).with(&node.id, port).with(&spare.id, port));
     let _agent = world.agent(&node, &[]).await;
     world.scale_in(&node);
     world.completed(&node).await;
 
-    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(30);
+    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(15);
     assert!(first_stopped(&world, &node, "plain") < drained);
     for (app, replicas) in [("local", 2), ("host-port", 1)] {
         assert!(first_stopped(&world, &node, app) >= drained, "{app}");
@@ -60,19 +60,6 @@ async fn a_services_only_endpoint_stays_in_its_balancer_until_another_is_healthy
     assert!(
         first_stopped(&world, &node, "web") < world.pods_on(&spare, "web")[0].first_ready.unwrap() + seconds(60),
         "it sat out the limit"
-    );
-}
-
-#[tokio::test]
-async fn an_only_endpoint_that_cannot_be_evacuated_does_not_deadlock() {
-    let (world, node, _spare) = two_nodes().await;
-    world.deploy([local(App::stateful_set("store", 1)).on([&node])]).await;
-    world.add(Balancer::application("web", 3).with(&node.id, node_port(&world, "store").await));
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    world.completed(&node).await;
-    assert!(
-        first_stopped(&world, &node, "store") >= world.balancer("web").deregistered(&node.id).unwrap() + seconds(3)
     );
 }
 

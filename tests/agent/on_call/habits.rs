@@ -2,9 +2,8 @@
 
 use super::*;
 
-#[tokio::test]
-async fn a_command_finds_the_agents_and_their_settings_through_any_context_also_as_a_plugin() {
-    let world = alone().await;
+/// No other namespace of the cluster may have had agents.
+pub async fn a_command_finds_the_agents_and_their_settings_through_any_context_also_as_a_plugin(world: World) {
     let node = world.machine("a").await;
     world.deploy([App::stateful_set("store", 4)]).await;
     let _agent = started_agent(&world, &node, &["--min-available=75%"]).await;

@@ -82,25 +82,26 @@ async fn a_drain_is_recorded_before_its_instance_goes_with_the_pods_that_could_n
     assert!(writes.iter().filter(|request| request.starts_with("patch configmaps")).count() >= 2, "{writes:?}");
 }
 
-/// The store's own code, from 1,250 writers at once.
+/// The store's own code, under one ConfigMap's share of a wave of 1,250 drains, 100 at a time.
 #[tokio::test]
 async fn a_wave_leaves_the_history_bounded_with_the_drains_that_hurt_an_app() {
     use futures::StreamExt;
     use lastcall::k8s::{Access, Kubernetes};
-    use lastcall::model::{Harm, PastDrain};
+    use lastcall::model::{HISTORY_CONFIG_MAPS, Harm, PastDrain};
 
-    heavy().await;
     let (world, node) = one_node().await;
     let command = world.command(Some(&node)).await;
     let kubeconfig = command.as_std().get_envs().find(|(name, _)| *name == "KUBECONFIG").unwrap().1.map(Into::into);
     let kubernetes = Kubernetes::connect(&Access { kubeconfig, ..Access::default() }).await.unwrap();
-    let record = async |index: u64| {
+    let drains = (0_u64..).map(|index| PastDrain { instance: format!("i-{index}"), ..PastDrain::default() });
+    let share: Vec<PastDrain> = drains.filter(|past| past.config_map() == HISTORY_CONFIG_MAPS[0]).take(160).collect();
+    let record = async |index: usize| {
         let hurt = Vec::from_iter(index.is_multiple_of(10).then(Harm::default));
-        let past = PastDrain { instance: format!("i-{index}"), hurt, ..PastDrain::default() };
+        let past = PastDrain { hurt, ..share[index].clone() };
         until("the drain is recorded", async || kubernetes.record_history(&past).await.is_ok()).await;
     };
-    futures::stream::iter(0..1250).for_each_concurrent(100, record).await;
+    futures::stream::iter(0..share.len()).for_each_concurrent(12, record).await;
     let kept = kubernetes.history().await.unwrap();
-    assert!((200..=512 + 100).contains(&kept.len()), "{}", kept.len());
-    assert_eq!(kept.iter().filter(|past| !past.hurt.is_empty()).count(), 125);
+    assert!((25..=64 + 12).contains(&kept.len()), "{}", kept.len());
+    assert_eq!(kept.iter().filter(|past| !past.hurt.is_empty()).count(), 16);
 }

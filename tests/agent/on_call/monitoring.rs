@@ -2,13 +2,12 @@
 
 use super::*;
 
-#[tokio::test]
-async fn every_panel_of_the_dashboard_shows_a_drain_and_its_harm_fires_an_alert() {
-    let world = alone().await;
+/// Its webhook holds for the whole cluster.
+pub async fn every_panel_of_the_dashboard_shows_a_drain_and_its_harm_fires_an_alert(world: World) {
     let (node, port) = (world.machine("a").await, world.install_webhook().await);
     let _gate = world.gate(port).await;
     world.deploy([App::pod("bare"), immovable("guarded")]).await;
-    let agent = world.agent(&node, &[]).await;
+    let agent = started_agent(&world, &node, &[]).await;
 
     let chart = ControlPlane::chart(&["dashboard.enabled=true"]);
     let dashboard = chart.iter().find(|object| object["metadata"]["labels"]["grafana_dashboard"] == "1").unwrap();

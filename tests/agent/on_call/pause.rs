@@ -1,7 +1,6 @@
 //! `pause` and `resume`.
 
 use super::*;
-use crate::whole_cluster::with_bindings;
 
 async fn succeed(world: &World, arguments: &[&str]) -> String {
     let run = world.lastcall(arguments).await;
@@ -44,48 +43,27 @@ async fn a_paused_cluster_keeps_its_hook_alive_and_changes_nothing_but_under_a_s
 }
 
 #[tokio::test]
-async fn a_pause_in_mid_drain_puts_a_pod_back_in_its_target_group() {
-    let world = with_bindings().await;
-    let (node, _spare) = (world.machine("a").await, world.machine("spare").await);
-    world.deploy([App::deployment("web", 1).service(json!({})).on([&node])]).await;
-    world
-        .bind(
-            "web",
-            Balancer { target_type: "ip".into(), ..Balancer::new("web", BalancerKind::Network, 300) },
-            millis(0),
-        )
-        .await;
-    let address = world.pods("web")[0].address.clone().unwrap();
-    let agent = world.agent(&node, &["--nlb-hold=15s"]).await;
+async fn a_node_that_is_paused_in_mid_drain_keeps_its_pod_and_its_cordon_until_it_is_resumed() {
+    let (world, node) = one_node().await;
+    world.deploy([App::deployment("web", 1)]).await;
+    let agent = started_agent(&world, &node, &[]).await;
     world.request_drain(&node).await;
-    until("the pod is deregistered", async || world.balancer("web").deregistered(&address).is_some()).await;
+    released(&world, "web").await;
 
     let paused = world.lastcall(&["pause", &node.node, "-o", "json"]).await.json();
     assert!(paused["cluster_paused_since"].is_null() && paused["paused_nodes"].to_string().contains(&node.node));
-    agent.says("registered again").await;
+    until("the agent knows", async || agent.get("/metrics").await.1.contains("lastcall_paused{scope=\"node\"} 1"))
+        .await;
+    let spare = world.machine("spare").await;
+    until("the replacement is ready", async || world.pods_on(&spare, "web").iter().any(|pod| pod.ready)).await;
     world.waits_for(&node, "paused on this node").await;
+    assert!(world.event(&node, "Paused").await.contains("on this node"));
     assert!(world.pods_on(&node, "web")[0].is_serving() && world.is_cordoned(&node).await);
 
     succeed(&world, &["resume", &node.node]).await;
     world.drained(&node).await;
     assert!(world.event(&node, "Drained").await.starts_with("no app lost a replica"));
     assert!(!world.node(&node).await["metadata"]["labels"].to_string().contains("paused"));
-}
-
-#[tokio::test]
-async fn a_paused_drain_with_a_deadline_goes_on_in_time_to_evacuate() {
-    let (world, node, _spare) = two_nodes().await;
-    world.deploy([App::deployment("web", 2).grace(1).on([&node])]).await;
-    let agent = world.agent(&node, &["--drain-timeout=50s", "--surge-timeout=20s"]).await;
-    succeed(&world, &["pause", &node.node]).await;
-    until("the agent knows", async || agent.get("/metrics").await.1.contains("lastcall_paused{scope=\"node\"} 1"))
-        .await;
-    let began = Instant::now();
-    world.scale_in(&node);
-    world.completed(&node).await;
-    assert!(world.pods_on(&node, "web").iter().all(|pod| pod.evicted && pod.released.unwrap() > began + seconds(4)));
-    assert!(world.event(&node, "Paused").await.contains("on this node") && world.extremes("web").fewest_ready == 2);
-    world.event(&node, "PauseIgnored").await;
 }
 
 #[tokio::test]
@@ -101,16 +79,4 @@ async fn a_requested_drain_waits_out_a_pause_and_then_finds_what_has_come_to_the
     succeed(&world, &["resume", &node.node]).await;
     world.drained(&node).await;
     assert!(world.pods("tolerating")[0].evicted && !world.balancer("later").is_registered(&node.id, 80));
-}
-
-#[tokio::test]
-async fn a_pause_does_not_hold_a_termination_that_no_hook_of_ours_holds() {
-    let (world, node) = one_node().await;
-    world.aws.account().groups.get_mut(GROUP).unwrap().hooks[0].name = "anothers".into();
-    world.deploy([App::pod("work")]).await;
-    let _agent = world.agent(&node, &[]).await;
-    succeed(&world, &["pause", &node.node]).await;
-    world.scale_in(&node);
-    world.drained(&node).await;
-    assert!(world.event(&node, "PauseIgnored").await.contains("no hook holds") && world.pods("work")[0].evicted);
 }

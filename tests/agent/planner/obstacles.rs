@@ -197,3 +197,125 @@ fn a_pod_waits_for_as_many_others_as_its_workload_has_now() {
         ("it has shrunk", |f| grow(f, 1, 0), Some(1)),
     ]);
 }
+
+fn annotate(facts: &mut Facts, name: &str, value: &str) {
+    let annotations = PodAnnotations::read(&[(name.to_owned(), value.to_owned())].into());
+    facts.pods.iter_mut().for_each(|pod| pod.annotations = annotations.clone());
+}
+
+/// What is next for each of the node's pods.
+fn next_for_each(facts: &Facts) -> String {
+    let (plan, here) = (facts.plan(), facts.pods.iter().filter(|pod| pod.node.as_deref() == Some(NODE)));
+    here.map(|pod| next_for(&plan, &pod.id.name)).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+#[rustfmt::skip]
+fn with_no_room_the_old_pod_serves_for_as_long_as_it_can() {
+    let base = || {
+        let mut facts = Facts::deployment();
+        facts.detach();
+        let replacement = facts.add_pod("none");
+        (replacement.node, replacement.ready_since, replacement.trouble) = (None, None, Some("Unschedulable".into()));
+        facts
+    };
+    check(base, next, &[
+        ("within the surge timeout", |f| { f.deadline(3600); f.elapsed = 299; }, "wait: NoReplacement"),
+        ("under a spot notice", |f| { f.spot(); f.elapsed = 84; }, "wait: NoReplacement"),
+        ("until its last moment", |f| { f.spot(); f.elapsed = 85; }, "Delete"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_spot_notice_or_an_annotation_lifts_the_surge_cap() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.workload(WorkloadKind::Deployment, &[NODE; 4]);
+        facts
+    };
+    check_facts(base, next_for_each, &[
+        ("neither", |_| {}, "Detach, wait: Turn, wait: Turn, wait: Turn"),
+        ("an annotation", |f| annotate(f, "lastcall/max-surge", "50%"), "Detach, Detach, wait: Turn, wait: Turn"),
+        ("a spot notice", |f| f.spot(), "Detach, Detach, Detach, Detach"),
+        ("one replacement still lets one pod go", |f| { f.spot(); (0..4).for_each(|index| f.detach_pod(index)); f.add_pod("other"); }, "Mark, wait: Replacement, wait: Replacement, wait: Replacement"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_dead_agents_detached_pod_does_not_keep_its_place_under_max_surge() {
+    let base = || {
+        let mut facts = Facts { elapsed: 45, ..Facts::draining() };
+        facts.workload(WorkloadKind::Deployment, &[NODE, "other"]);
+        facts.detach_pod(1);
+        facts
+    };
+    check(base, next, &[
+        ("its place has yet to lapse", |f| f.elapsed = 44, "wait: Turn"),
+        ("it has, and our mark has won it", |f| f.mark(), "Detach"),
+        ("a replacement is ready", |f| { f.detach(); f.add_pod("third"); }, "Mark"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_minimum_comes_from_the_flag_or_the_annotation_and_always_lets_a_pod_go() {
+    fn set(facts: &mut Facts, replicas: usize, annotation: Option<&str>) {
+        facts.workload(WorkloadKind::StatefulSet, &[NODE; 4][..replicas]);
+        annotation.into_iter().for_each(|value| annotate(facts, "lastcall/min-available", value));
+        facts.policy.min_available = Amount::Percent(75);
+    }
+    check_facts(Facts::draining, next_for_each, &[
+        ("the flag's 75%", |f| set(f, 4, None), "Mark, wait: MinAvailable, wait: MinAvailable, wait: MinAvailable"),
+        ("one", |f| set(f, 4, Some("1")), "Mark, Mark, Mark, wait: MinAvailable"),
+        ("all", |f| set(f, 2, Some("100%")), "Mark, wait: MinAvailable"),
+        ("none", |f| set(f, 3, Some("0")), "Evict, Evict, Evict"),
+        ("a single replica", |f| set(f, 1, None), "Evict"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn another_workloads_pods_do_not_count_although_the_selector_matches_them() {
+    fn give_to(pod: &mut Pod, owner: &str) {
+        pod.controller = Some(Owner { kind: "ReplicaSet".into(), name: owner.into(), uid: owner.into() });
+    }
+    check(Facts::deployment, next, &[
+        ("as a replacement", |f| { f.detach(); give_to(f.add_pod("other"), "worker-hash"); }, "wait: Replacement"),
+        ("towards the minimum", |f| { *f = Facts::stateful_set(); give_to(&mut f.pods[1], "worker-hash"); }, "wait: MinAvailable"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn pods_whose_deployment_may_not_be_read_are_evicted_after_the_timeout_within_their_budget() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.workload(WorkloadKind::Deployment, &[NODE; 2]);
+        facts.denied.push(Kind::Workload(WorkloadKind::Deployment));
+        facts.budget(1);
+        facts.deadline(3600);
+        facts
+    };
+    check_facts(base, next_for_each, &[
+        ("before it", |f| f.elapsed = 299, "wait: Fault, wait: Fault"),
+        ("after it", |f| f.elapsed = 300, "Evict, wait: Budget"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn advice_does_not_stop_an_only_pod_until_another_node_could_take_it() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.workload(WorkloadKind::StatefulSet, &[NODE]);
+        (facts.node.drain_requested, facts.policy.on_rebalance) = (false, OnRebalance::Drain);
+        facts.hear(Notice::new(Cause::Rebalance, Source::Imds, at(0)));
+        facts
+    };
+    check(base, |plan| (next(plan), plan.waits.iter().any(|wait| wait.why.contains("no other node could take it"))), &[
+        ("there is none", |_| {}, ("wait: NoReplacement".to_owned(), true)),
+        ("one has come", |f| zones(f, &[&["new"]]), ("Evict".to_owned(), false)),
+    ]);
+}

@@ -162,3 +162,18 @@ fn under_karpenter_or_kops_one_pod_stays_until_the_load_balancers_have_drained()
         ("its last moment is near", |f| { f.spot(); f.elapsed = 65; }, ["Evict", "nothing"]),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_cordon_alone_starts_nothing() {
+    let base = || {
+        let mut facts = Facts { elapsed: 3600, ..Facts::deployment() };
+        facts.node.drain_requested = false;
+        facts.target("web", INSTANCE, Health::Serving);
+        facts
+    };
+    check(base, |plan| plan.saved.drain.is_none() && next(plan) == "nothing" && calls(plan).is_empty(), &[
+        ("however long it lasts", |_| {}, true),
+        ("nor with the exclusion label", |f| f.node.excluded = true, true),
+    ]);
+}

@@ -97,6 +97,7 @@ fn a_pod_leaves_its_ip_target_group_before_it_stops() {
         ("its budget has closed", |f| { deregistered(f, 5); f.budget(0); }, "Unmark; Register web-0"),
         ("its last moment is near", |f| { recorded(f); f.budget(0); f.spot(); f.elapsed = 70; }, "Unmark; Deregister web-0"),
         ("the drain is over", |f| { deregistered(f, 5); f.node.drain_requested = false; }, "Unmark; Register web-0"),
+        ("the node is paused", |f| { deregistered(f, 5); f.node.paused = true; }, "Unmark; Register web-0"),
     ]);
     let mut returned = ip_targets();
     returned.stored().deregistrations = vec![Deregistration { ours: false, ..deregistration("pods", POD, TargetState::FoundDraining, 0) }];
@@ -171,6 +172,10 @@ fn drained_from(facts: &mut Facts, name: &str, seconds_ago: i64) {
 #[test]
 #[rustfmt::skip]
 fn a_pod_that_is_reached_through_the_node_outlives_its_traffic() {
+    fn only_replica(facts: &mut Facts) {
+        facts.workload(WorkloadKind::StatefulSet, &[NODE]);
+        facts.service().local_ports = vec![80];
+    }
     check(through_node, next_and_calls, &[
         ("the node is registered", |_| {}, "wait: LoadBalancer; Deregister i-0"),
         ("the label is not on yet", |f| f.node.excluded = false, "wait: LoadBalancer"),
@@ -183,6 +188,9 @@ fn a_pod_that_is_reached_through_the_node_outlives_its_traffic() {
         ("a spot notice is too short for it", |f| { drained_from(f, "network", 0); f.spot(); f.elapsed = 84; }, "Evict"),
         ("the drain is over", |f| f.node.drain_requested = false, "nothing; Register i-0"),
         ("but our label is still on", |f| (f.node.drain_requested, f.stored().labelled) = (false, true), "nothing"),
+        ("a controller has registered it again", |f| { drained_from(f, "nodes", 20); f.target("nodes", INSTANCE, Health::Serving); }, "wait: LoadBalancer; Deregister i-0"),
+        ("an only endpoint that cannot be evacuated", only_replica, "wait: LoadBalancer; Deregister i-0"),
+        ("goes once the delay is over", |f| { only_replica(f); drained_from(f, "nodes", 20); }, "Evict"),
     ]);
 }
 
@@ -228,6 +236,7 @@ fn the_node_stays_in_its_load_balancers_while_it_has_the_only_endpoint() {
         ("the cordon is slow", |f| { f.workload(WorkloadKind::Deployment, &[NODE]); (f.node.cordoned, f.elapsed) = (false, 20); }, ""),
         ("and so are the endpoints", |f| { f.silent.push(Kind::Endpoints); (f.node.cordoned, f.elapsed) = (false, 9); }, ""),
         ("until the surge timeout", |f| (f.pods[1].ready_since, f.elapsed) = (None, 300), "Deregister i-0"),
+        ("the other pod is detached too", |f| f.detach_pod(1), ""),
     ]);
 }
 
@@ -241,4 +250,58 @@ fn advice_leaves_the_node_in_its_load_balancers_while_its_only_pod_has_nowhere_t
     assert_eq!(next_and_calls(&facts.plan()), "wait: NoReplacement");
     facts.node_groups.push(NodeGroup { is_schedulable: true, names: ["other".into()].into(), ..NodeGroup::default() });
     assert_eq!(next_and_calls(&facts.plan()), "wait: LoadBalancer; Deregister i-0");
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_full_nodes_instances_change_in_a_few_transactions() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.policy.consul_buffer = Some(seconds(5));
+        for _ in 0..110 {
+            let name = facts.add_pod(NODE).id.name.clone();
+            let id = ServiceInstanceId { id: format!("{name}-web"), ..ServiceInstanceId::default() };
+            facts.consul.entries.push(ServiceInstance { id, pod_name: name.clone(), pod_uid: Some(name), ..ServiceInstance::default() });
+        }
+        facts
+    };
+    fn failed(facts: &mut Facts, count: usize) {
+        facts.consul.critical = Some(facts.consul.entries[..count].iter().map(|entry| entry.id.clone()).collect());
+        facts.stored().in_consul = true;
+    }
+    check(base, |plan| (calls(plan).matches("Fail").count(), calls(plan).matches("Remove").count()), &[
+        ("as many as Consul takes", |_| {}, (64, 0)),
+        ("then the rest", |f| failed(f, 64), (46, 0)),
+        ("the pods have gone", |f| { failed(f, 110); f.pods.clear(); f.elapsed = 40; }, (0, 64)),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_instance_of_an_earlier_pod_of_the_same_name_is_removed_while_the_present_one_stays_healthy() {
+    let base = || {
+        let mut facts = in_consul();
+        facts.budget(0);
+        facts.pod().mark = None;
+        let mut earlier = facts.consul.entries[0].clone();
+        (earlier.id.id, earlier.pod_uid) = ("earlier".into(), Some("earlier".into()));
+        facts.consul.entries.insert(0, earlier);
+        facts
+    };
+    fn changes(plan: &Plan) -> String {
+        let written = plan.actions.iter().flat_map(|action| match action {
+            Action::Consul(ConsulCall::Write(changes)) => changes.clone(),
+            _ => Vec::new(),
+        });
+        let named = written.map(|change| match &change {
+            ConsulChange::Fail(entry) | ConsulChange::Remove(entry) => format!("{} {}", variant(&change), entry.id.id),
+            other => variant(other),
+        });
+        named.collect::<Vec<_>>().join(", ")
+    }
+    check(base, changes, &[
+        ("both pass", |_| {}, "Fail earlier"),
+        ("it is critical", |f| { critical(f); f.elapsed = 39; }, ""),
+        ("and consul-k8s has had its time", |f| { critical(f); f.elapsed = 40; }, "Remove earlier"),
+    ]);
 }

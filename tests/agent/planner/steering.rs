@@ -61,3 +61,27 @@ fn a_detached_pod_that_opts_out_goes_back_unless_its_replacement_is_there() {
         ("a ready one", |f| { f.add_pod("other"); }, "Mark"),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_pause_holds_a_termination_only_while_our_hook_leaves_time() {
+    let base = || {
+        let mut facts = paused();
+        facts.hear(Notice::new(Cause::Termination, Source::Imds, at(0)));
+        (facts.node.drain_requested, facts.lifecycle_state) = (false, "Terminating:Wait");
+        (facts.policy.drain_timeout, facts.policy.surge_timeout) = (Some(seconds(50)), seconds(20));
+        facts.pod().grace = seconds(1);
+        facts.hooks = vec![Hook { name: "lastcall".into(), heartbeat: seconds(300), global_timeout: seconds(1000), target_arn: None, abandons: false }];
+        facts
+    };
+    let outcome = |facts: &Facts| {
+        let reported = facts.reported();
+        let events = Vec::from_iter([Reason::Paused, Reason::PauseIgnored].into_iter().filter(|reason| reported.contains(reason)));
+        format!("{}; {events:?}", next(&facts.plan()))
+    };
+    check_facts(base, outcome, &[
+        ("there is time", |f| f.elapsed = 5, "wait: Paused; [Paused]"),
+        ("just enough to evacuate", |f| f.elapsed = 20, "Detach; [Paused, PauseIgnored]"),
+        ("only another's hook holds it", |f| (f.hooks[0].name, f.elapsed) = ("anothers".into(), 5), "Detach; [Paused, PauseIgnored]"),
+    ]);
+}
