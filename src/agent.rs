@@ -69,9 +69,9 @@ pub async fn run(mut config: Config, access: &Access) -> Result<()> {
         let mut engine = Engine::new(services.clone(), &load_balancers, instance.clone(), node, config.dry_run);
         let observer = engine.observer();
         let relay = start_relay(&config, &services, &load_balancers, &engine);
-        let launch_hooks = (!config.dry_run).then(|| LaunchHooks::new(services.clone()));
-        let _start_up =
-            JoinSet::from_iter([StartUp::new(services.clone(), instance.clone(), &config).run(load_balancers)]);
+        let start_up = StartUp::new(services.clone(), instance.clone(), &config);
+        let launch_hooks = (!config.dry_run).then(|| LaunchHooks::new(services.clone(), start_up.pause));
+        let _start_up = JoinSet::from_iter([start_up.run(load_balancers)]);
         let imds_failed = || metrics.failed("poll_imds");
         tokio::select! {
             () = steer(&mut engine, relay, launch_hooks, &config, &metrics, &mut signals) => Ok(()),

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::engine::Engine;
-use super::start_up::SPREAD;
 use crate::aws::Failure;
 use crate::model::notice::HookName;
 use crate::model::time::{Time, backoff, seconds};
@@ -24,6 +23,8 @@ pub struct LaunchHooks {
     /// The count of the instance's returns that has been dealt with.
     handled: Option<u32>,
     has_seen_not_ready: bool,
+    /// When a whole fleet's agents restart, nearly none has a launch to complete, so each looks only at this moment.
+    unhurried: Instant,
     /// Dropping it ends the attempt.
     attempt: JoinSet<()>,
 }
@@ -36,8 +37,14 @@ struct Attempt {
 }
 
 impl LaunchHooks {
-    pub fn new(services: Arc<Services>) -> Self {
-        Self { services, handled: None, has_seen_not_ready: false, attempt: JoinSet::new() }
+    pub fn new(services: Arc<Services>, pause: Duration) -> Self {
+        Self {
+            services,
+            handled: None,
+            has_seen_not_ready: false,
+            unhurried: Instant::now() + pause,
+            attempt: JoinSet::new(),
+        }
     }
 
     pub fn follow(&mut self, engine: &Engine) {
@@ -45,22 +52,21 @@ impl LaunchHooks {
         if !node.is_ready {
             self.has_seen_not_ready = true;
             // An attempt that is cut short is made again.
-            self.attempt.try_join_next();
-            self.handled.take_if(|_| !std::mem::take(&mut self.attempt).is_empty());
+            let has_ended = self.attempt.try_join_next().is_some() || self.attempt.is_empty();
+            (self.handled, self.attempt) = (self.handled.filter(|_| has_ended), JoinSet::new());
         } else if self.handled.replace(picture.returns) != Some(picture.returns) {
             let is_new = is_new(&picture.instance, Time::now());
-            // When a whole fleet's agents restart, nearly none of them has a launch to complete.
             let is_likely = is_new || self.has_seen_not_ready || picture.returns > 0;
-            let pause = if is_likely { Duration::ZERO } else { SPREAD.mul_f64(fastrand::f64()) };
+            let start = if is_likely { Instant::now() } else { self.unhurried };
             let (services, instance, node) = (self.services.clone(), picture.instance.id.clone(), node.name.clone());
-            self.attempt = JoinSet::from_iter([Attempt { services, instance, node, is_new }.run(pause)]);
+            self.attempt = JoinSet::from_iter([Attempt { services, instance, node, is_new }.run(start)]);
         }
     }
 }
 
 impl Attempt {
-    async fn run(self, pause: Duration) {
-        sleep(pause).await;
+    async fn run(self, start: Instant) {
+        sleep_until(start).await;
         let (began, mut failures) = (Instant::now(), 0_u32);
         while began.elapsed() < LONGEST_LAUNCH {
             match Box::pin(self.try_once(began.elapsed())).await {

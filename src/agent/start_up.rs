@@ -17,7 +17,7 @@ use crate::model::{Instance, Node};
 use crate::services::{Services, candidates};
 
 /// A fleet's checks and its first discovery are spread over this long. Notices are heard from the first moment.
-pub const SPREAD: Duration = seconds(15);
+const SPREAD: Duration = seconds(15);
 /// Checks that have failed are run again about this often.
 const RETRY_INTERVAL: Duration = seconds(300);
 
@@ -28,17 +28,27 @@ pub struct StartUp {
     dry_run: bool,
     recheck_interval: Duration,
     flags: Map<String, Value>,
+    /// This agent's place in the spread.
+    pub pause: Duration,
 }
 
 impl StartUp {
     pub fn new(services: Arc<Services>, instance: Instance, config: &Config) -> Self {
         let (node, flags) = (config.node_name.clone(), config.flags.clone());
-        Self { services, instance, node, dry_run: config.dry_run, recheck_interval: config.recheck_interval, flags }
+        Self {
+            services,
+            instance,
+            node,
+            dry_run: config.dry_run,
+            recheck_interval: config.recheck_interval,
+            flags,
+            pause: SPREAD.mul_f64(fastrand::f64()),
+        }
     }
 
     pub async fn run(self, load_balancers: LoadBalancers) {
         let Self { services, instance, dry_run, .. } = &self;
-        sleep(SPREAD.mul_f64(fastrand::f64())).await;
+        sleep(self.pause).await;
         let _sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
         let mut failed = self.check(&BTreeSet::new()).await;
         if !dry_run && !candidates(&services.kubernetes).await.whole {

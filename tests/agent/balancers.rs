@@ -6,7 +6,7 @@ use crate::support::*;
 async fn completion_follows_the_longest_delay_and_every_port_is_left() {
     let (world, node, other) = two_nodes().await;
     world.add(Balancer::application("quick", 2).with(&node.id, 80).with(&other.id, 80));
-    world.add(Balancer::application("ports", 12).with(&node.id, 30080).with(&node.id, 30443).with(&other.id, 30080));
+    world.add(Balancer::application("ports", 20).with(&node.id, 30080).with(&node.id, 30443).with(&other.id, 30080));
     world.add(Balancer::new("classic", BalancerKind::Classic, 4).with(&node.id, 80).with(&other.id, 80));
     world.add(Balancer::application("unrelated", 300).with(&other.id, 80));
     world.deploy([App::replica_set("work", 3).on([&node])]).await;

@@ -116,6 +116,8 @@ async fn a_blocked_drain_times_out_names_its_blocker_and_starts_no_more_nodes() 
     let agentless = world.machine("agentless").await;
     world.deploy([immovable("guarded").on([&node])]).await;
     let _agents = world.agents(&[node.clone(), next.clone()], &[]).await;
+    world.request_drain(&node).await;
+    world.waits_for(&node, "PodDisruptionBudget").await;
     let run = world.lastcall(&["drain", &node.node, &next.node, "--timeout=8s"]).await;
     assert!(run.code == 1 && run.stdout.contains("timed-out") && run.stdout.contains("not-started"), "{run:?}");
     assert!(

@@ -183,9 +183,10 @@ async fn four_nodes_drain_together_without_breaking_an_app_or_deadlocking() {
     world.deploy(apps.map(|app| app.starts_in(seconds(1)))).await;
     world.machine("spare").await;
     let _agents = world.agents(&nodes, &[]).await;
-    nodes.iter().for_each(|node| world.scale_in(node));
+    // With hooks, a node that has learned its deadline would take a place under `maxSurge` from one that has not yet.
+    futures::future::join_all(nodes.iter().map(|node| world.request_drain(node))).await;
     for node in &nodes {
-        world.completed(node).await;
+        world.drained(node).await;
     }
 
     for (app, replicas, fewest, most) in [("store", 4, 2, 4), ("queue", 8, 4, 8), ("web", 4, 4, 5), ("api", 8, 8, 10)] {

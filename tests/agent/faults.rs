@@ -276,6 +276,7 @@ async fn the_largest_and_deepest_messages_fit_under_a_memory_cap() {
 
 #[tokio::test]
 async fn a_hundred_drains_and_returns_and_a_rest_leave_memory_and_descriptors_flat() {
+    at_once().await;
     let (world, node) = one_node().await;
     world.add(Balancer::application("web", 60).with(&node.id, 30080));
     world.deploy([App::deployment("web", 1)]).await;

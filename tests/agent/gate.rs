@@ -1,6 +1,6 @@
 //! Other drainers' evictions, through the real gate. `kubectl drain` is the real program; the others are replayed.
 //!
-//! The webhook holds for a whole cluster, so each test has a control plane of its own, and several worlds on it.
+//! The webhook holds for a whole cluster, so a test that breaks it has a control plane of its own.
 
 mod drainers;
 mod faults;
@@ -12,7 +12,7 @@ use sandbox::gate::Evicted;
 
 use crate::support::*;
 
-struct Cluster {
+pub struct Cluster {
     plane: Arc<ControlPlane>,
     world: World,
     port: u16,
@@ -62,8 +62,20 @@ fn pod_of(world: &World, app: &str) -> String {
 }
 
 #[tokio::test]
-async fn the_gate_holds_through_a_pause_that_outlasts_its_patience_with_a_silent_agent() {
+async fn scenarios_that_share_a_working_gate() {
     let cluster = Cluster::start().await;
+    let in_turn = async {
+        drainers::under_kubectl_eks_and_kops_no_app_is_short_and_only_the_pods_that_are_asked_for_move(&cluster).await;
+        faults::an_eviction_passes_where_there_is_nothing_to_add_or_nobody_to_add_it(&cluster).await;
+    };
+    tokio::join!(
+        Box::pin(in_turn),
+        Box::pin(drainers::under_the_autoscalers_apps_stay_whole_and_neither_is_held_for_too_long(&cluster)),
+        Box::pin(the_gate_holds_through_a_pause_that_outlasts_its_wait_for_a_silent_agent(&cluster))
+    );
+}
+
+async fn the_gate_holds_through_a_pause_that_outlasts_its_wait_for_a_silent_agent(cluster: &Cluster) {
     let (world, node, _agent) = cluster.node_with([App::deployment("web", 1)], &[]).await;
     world.machine("spare").await;
     assert_eq!(world.lastcall(&["pause", &node.node]).await.code, 0);

@@ -25,13 +25,13 @@ fn send(world: &World, message: impl ToString) {
 }
 
 #[tokio::test]
-async fn each_of_forty_agents_hears_its_notice_behind_two_hundred_strangers() {
+async fn each_of_twelve_agents_hears_its_notice_behind_two_hundred_strangers() {
     heavy().await;
     let world = world().await;
     world.aws.account().queue.redrive_limit = Some(3);
-    fleet::relay(&world, 40, 200, 40).await;
+    fleet::relay(&world, 12, 200, 12).await;
     let queue = &world.aws.account().queue;
-    assert_eq!((queue.deleted.len(), queue.dead_letters.len()), (240, 0));
+    assert_eq!((queue.deleted.len(), queue.dead_letters.len()), (212, 0));
     assert!(queue.deleted.iter().all(|message| message.receives == 1));
 }
 

@@ -41,7 +41,7 @@ pub async fn two_nodes() -> (World, Machine, Machine) {
     (world, machine, spare)
 }
 
-const HEAVY_SHARES: u32 = 5;
+const HEAVY_SHARES: u32 = 4;
 /// The scenarios mostly wait, so many run at once. With more, the control plane would take seconds to answer.
 static MACHINE: Semaphore = Semaphore::const_new(13);
 
@@ -61,6 +61,11 @@ async fn occupy(shares: u32) {
 /// Comes first in a scenario that loads the machine.
 pub async fn heavy() {
     occupy(HEAVY_SHARES).await;
+}
+
+/// Comes first in a scenario that mostly waits, for so long that it must not start late.
+pub async fn at_once() {
+    occupy(0).await;
 }
 
 pub trait Scenario {

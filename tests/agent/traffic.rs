@@ -21,12 +21,12 @@ async fn pods_that_take_traffic_here_outlive_the_delay_and_others_do_not_wait() 
     ];
     world.deploy(apps.map(|app| app.on([&node]))).await;
     let port = node_port(&world, "local").await;
-    world.add(Balancer::application("web", 15).with(&node.id, port).with(&spare.id, port));
+    world.add(Balancer::application("web", 30).with(&node.id, port).with(&spare.id, port));
     let _agent = world.agent(&node, &[]).await;
     world.scale_in(&node);
     world.completed(&node).await;
 
-    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(15);
+    let drained = world.balancer("web").deregistered(&node.id).unwrap() + seconds(30);
     assert!(first_stopped(&world, &node, "plain") < drained);
     for (app, replicas) in [("local", 2), ("host-port", 1)] {
         assert!(first_stopped(&world, &node, app) >= drained, "{app}");

@@ -115,7 +115,9 @@ async fn the_iam_policy_covers_this_cluster_and_no_other_and_a_later_group_is_na
 
     let agent = world.agent(&node, &["--recheck-interval=2s"]).await;
     agent.says("start-up is over").await;
-    let check = async |machine: &Machine| Run::of(world.command(Some(machine)).await.arg("check")).await.stdout;
+    let check = async |machine: &Machine| {
+        Run::of(world.command(Some(machine)).await.args(["check", "--node-name", &machine.node])).await.stdout
+    };
     assert!(!check(&node).await.contains("not allowed"));
     assert!(check(&stranger).await.contains("autoscaling:CompleteLifecycleAction"));
 

@@ -119,9 +119,7 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
     );
 }
 
-#[tokio::test]
-async fn a_withdrawn_drain_registers_its_pod_targets_again() {
-    let world = with_bindings().await;
+async fn a_withdrawn_drain_registers_its_pod_targets_again(world: &World) {
     let node = world.machine("a").await;
     world.bind("store", Balancer { target_type: "ip".into(), ..Balancer::application("store", 0) }, millis(100)).await;
     world.deploy([App::stateful_set("store", 2).service(json!({}))]).await;
@@ -135,9 +133,7 @@ async fn a_withdrawn_drain_registers_its_pod_targets_again() {
     assert_eq!((world.balancer("store").healthy().len(), world.extremes("store").fewest_ready), (2, 2));
 }
 
-#[tokio::test]
-async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain() {
-    let world = with_bindings().await;
+async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain(world: &World) {
     let (node, spare) = (world.machine("a").await, world.machine("spare").await);
     let leader = json!({"selector": {"statefulset.kubernetes.io/pod-name": "leader-0"}});
     let store = App::stateful_set("leader", 2).budget(json!({"maxUnavailable": 1})).on([&node]);
@@ -161,12 +157,23 @@ async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain() {
     let replacement = async || world.pods_on(&spare, "redirects").into_iter().find(|pod| pod.ready);
     register(&eventually("the replacement is ready", replacement).await);
     world.drained(&node).await;
-    assert_eq!(changes(&world, "DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
+    assert_eq!(changes(world, "DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
 }
 
 #[tokio::test]
-async fn check_and_plan_name_what_other_drainers_would_still_drop() {
-    let world = alone().await;
+async fn short_scenarios_that_take_turns_on_one_control_plane() {
+    let first = with_bindings().await;
+    let next = async || World::new(first.plane.clone(), binary().as_ref()).await;
+    check_and_plan_name_what_other_drainers_would_still_drop(&first).await;
+    undrain_all_leaves_nothing_behind(&next().await).await;
+    let worlds = [next().await, next().await];
+    tokio::join!(
+        a_withdrawn_drain_registers_its_pod_targets_again(&worlds[0]),
+        a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain(&worlds[1])
+    );
+}
+
+async fn check_and_plan_name_what_other_drainers_would_still_drop(world: &World) {
     let node = world.machine("a").await;
     let kept =
         App::daemon_set("ebs-csi-node", 1).annotate("cluster-autoscaler.kubernetes.io/enable-ds-eviction", "false");
@@ -206,9 +213,7 @@ async fn check_and_plan_name_what_other_drainers_would_still_drop() {
     }
 }
 
-#[tokio::test]
-async fn undrain_all_leaves_no_cordon_label_target_or_released_pod_behind() {
-    let world = alone().await;
+async fn undrain_all_leaves_nothing_behind(world: &World) {
     let machines = world.machines(3).await;
     world.add(
         machines.iter().fold(Balancer::application("web", 60), |balancer, machine| balancer.with(&machine.id, 30080)),
@@ -236,6 +241,7 @@ async fn undrain_all_leaves_no_cordon_label_target_or_released_pod_behind() {
 
 #[tokio::test]
 async fn the_admission_policy_allows_and_denies_each_case() {
+    heavy().await;
     let world = World::new(ControlPlane::api_server_only().into(), binary().as_ref()).await;
     let own = Machine { node: "own".into(), id: "i-0a".into() };
     for node in ["own", "other"] {

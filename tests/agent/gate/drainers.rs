@@ -17,9 +17,7 @@ async fn kubectl_drain(world: &World, node: &Machine, flags: &[&str]) -> Run {
     run
 }
 
-#[tokio::test]
-async fn under_kubectl_eks_and_kops_no_app_is_short_and_only_the_pods_that_are_asked_for_move() {
-    let cluster = Cluster::start().await;
+pub async fn under_kubectl_eks_and_kops_no_app_is_short_and_only_the_pods_that_are_asked_for_move(cluster: &Cluster) {
     let mixed_budgets = async {
         let apps = App::under_mixed_budgets();
         let (world, node, _agent) = cluster.node_with(apps.clone(), &[]).await;
@@ -83,9 +81,7 @@ fn pods_that_need_room(world: &World, leaving: &Machine) -> usize {
     world.pods("").iter().filter(|pod| pod.is_running()).filter(needs_room).count()
 }
 
-#[tokio::test]
-async fn under_the_autoscalers_apps_stay_whole_and_neither_is_held_for_too_long() {
-    let cluster = Cluster::start().await;
+pub async fn under_the_autoscalers_apps_stay_whole_and_neither_is_held_for_too_long(cluster: &Cluster) {
     let karpenter = async {
         let deployments =
             [App::deployment("web", 2), App::deployment("single", 1)].map(|app| app.starts_in(seconds(1)));

@@ -17,9 +17,7 @@ async fn reviews(world: &World) -> usize {
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
 }
 
-#[tokio::test]
-async fn an_eviction_passes_where_there_is_nothing_to_add_or_nobody_to_add_it() {
-    let cluster = Cluster::start().await;
+pub async fn an_eviction_passes_where_there_is_nothing_to_add_or_nobody_to_add_it(cluster: &Cluster) {
     let nothing_to_add = async {
         let apps = ["descheduled", "rehearsed"].map(|name| App::deployment(name, 1));
         let others = [App::daemon_set("logs", 1), App::pod("bare")];

@@ -238,7 +238,7 @@ fn a_spot_notice_or_an_annotation_lifts_the_surge_cap() {
         ("neither", |_| {}, "Detach, wait: Turn, wait: Turn, wait: Turn"),
         ("an annotation", |f| annotate(f, "lastcall/max-surge", "50%"), "Detach, Detach, wait: Turn, wait: Turn"),
         ("a spot notice", |f| f.spot(), "Detach, Detach, Detach, Detach"),
-        ("one replacement still lets one pod go", |f| { f.spot(); (0..4).for_each(|index| f.detach_pod(index)); f.add_pod("other"); }, "Mark, wait: Replacement, wait: Replacement, wait: Replacement"),
+        ("one replacement still lets one pod go", |f| { f.spot(); (0..4).for_each(|index| { f.detach_pod(index); f.pods[index].detachment.as_mut().unwrap().deadline = Some(at(120)); }); f.add_pod("other"); }, "Mark, wait: Replacement, wait: Replacement, wait: Replacement"),
     ]);
 }
 

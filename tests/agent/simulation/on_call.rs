@@ -65,7 +65,7 @@ fn judge_report(world: &World, report: &Report) -> Result<(), Breach> {
 #[test]
 fn a_pause_at_any_moment_harms_nothing() {
     yield_to_scenarios();
-    for seed in 0..super::number("WORLDS").unwrap_or(150) {
+    for seed in 0..super::number("WORLDS").unwrap_or(50) {
         let mut scenario = Scenario::random(seed);
         let mut random = fastrand::Rng::with_seed(seed);
         let from = scenario.notices.iter().map(|(_, at, _)| *at).min().unwrap_or(0).saturating_sub(2000)

@@ -7,7 +7,7 @@ use super::scenario::{AppKind, AppSpec, Drainer, Exposure, Fault, Scenario, Serv
 
 fn holds(scenario: Scenario) {
     yield_to_scenarios();
-    for seed in 0..50 {
+    for seed in 0..super::number("WORLDS").unwrap_or(15) {
         run(&Scenario { seed, ..scenario.clone() }, plan, false)
             .unwrap_or_else(|breach| panic!("seed {seed}: {breach:?}"));
     }

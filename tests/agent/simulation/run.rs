@@ -504,7 +504,7 @@ impl<'s> World<'s> {
             _ => Service::Kubernetes,
         };
         let (trip, mut result) = (self.trip(service), Err("refused".to_owned()));
-        let is_patch = matches!(&*action, Action::ChangePod(_, change) if change.stop_method().is_none() && *change != PodChange::EndGrace);
+        let is_patch = matches!(&*action, Action::ChangePod(_, change) if change.stop_method().is_none() && !matches!(change, PodChange::EndGrace | PodChange::TryEviction { .. }));
         let is_refused = is_patch && self.scenario.faults.contains(&Fault::PatchesRefused);
         for _ in 0..if is_refused { 0 } else { trip.times } {
             judge.permit(self, node, &action)?;

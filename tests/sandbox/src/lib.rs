@@ -47,7 +47,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
             return value;
         }
         assert!(began.elapsed() < seconds(180), "gave up waiting until {what}");
-        tokio::time::sleep((began.elapsed() / 50).clamp(millis(10), millis(200))).await;
+        tokio::time::sleep((began.elapsed() / 20).clamp(millis(20), millis(300))).await;
     }
 }
 

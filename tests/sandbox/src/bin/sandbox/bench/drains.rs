@@ -101,8 +101,14 @@ pub async fn mixed_budgets(bench: &Bench<'_>) -> Figures {
     figures
 }
 
-/// 110 Deployments of one pod, each ready in 3 s, with `variables` in its environment.
-pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize, has_service: bool) -> Figures {
+/// `pods` Deployments of one pod, each ready in 3 s, with `variables` in its environment.
+pub async fn evacuate(
+    bench: &Bench<'_>,
+    pods: usize,
+    namespaces: usize,
+    variables: usize,
+    has_service: bool,
+) -> Figures {
     let world = bench.world().await;
     for index in 0..namespaces {
         world.namespace(&format!("team-{index}")).await;
@@ -113,9 +119,11 @@ pub async fn evacuate(bench: &Bench<'_>, namespaces: usize, variables: usize, ha
         let app = App::deployment(&format!("app-{index}"), 1).namespace(&format!("team-{}", index % namespaces));
         if has_service { app.service(json!({})) } else { app }
     };
-    let node =
-        Node::new(world, (0..110).map(|index| app(index).starts_in(seconds(3)).container(json!({"env": environment}))))
-            .await;
+    let node = Node::new(
+        world,
+        (0..pods).map(|index| app(index).starts_in(seconds(3)).container(json!({"env": environment}))),
+    )
+    .await;
     let mut figures = node.drain().await;
     figures.push(("apps short", node.apps_short()));
     figures

@@ -5,6 +5,7 @@ use std::time::Instant;
 use futures::{StreamExt, stream};
 use sandbox::aws::{Balancer, VPC};
 use sandbox::fleet::{self, Shape};
+use sandbox::moto::Moto;
 use sandbox::{App, Machine, Run, eventually, seconds, tools, until};
 use serde_json::{Value, json};
 
@@ -118,7 +119,7 @@ pub async fn relay(bench: &Bench<'_>) -> Figures {
     vec![("slowest of 10 notices, s", times.iter().max().unwrap().as_secs_f64())]
 }
 
-/// On a node of 110 pods, in a cluster of 1,000 nodes.
+/// On a node of 110 pods, in a cluster of 5,000 nodes.
 pub async fn commands(bench: &Bench<'_>) -> Figures {
     let world = bench.world().await;
     let (busy, empty) = (world.machine("busy").await, world.launch("empty"));
@@ -140,11 +141,41 @@ pub async fn commands(bench: &Bench<'_>) -> Figures {
         ("resume, s", &["resume", "--all"]),
         ("history, s", &["history"]),
         ("check, s", &["check", "--remote", "--node-name", &busy.node]),
+        ("check of the cluster, s", &["check", "--remote"]),
+        ("iam-policy, s", &["iam-policy", "--cluster=a"]),
         ("drain of an empty node, s", &["drain", &empty.node]),
         ("undrain, s", &["undrain", &empty.node]),
     ] {
         let began = Instant::now();
         let run = Run::of(world.command(None).await.env_remove("LASTCALL_NAMESPACE").args(arguments)).await;
+        // Nearly all of the Nodes have no agent.
+        assert_eq!(run.code, i32::from(figure == "check of the cluster, s"), "{run:?}");
+        figures.push((figure, began.elapsed().as_secs_f64()));
+    }
+    figures
+}
+
+/// With 100 Auto Scaling groups, on moto, whose own time is most of it.
+pub async fn setup(bench: &Bench<'_>) -> Figures {
+    const CREATE: &str = "import boto3, sys
+client = boto3.Session('sandbox', 'sandbox', region_name='eu-west-1').client('autoscaling', endpoint_url=sys.argv[1])
+client.create_launch_configuration(LaunchConfigurationName='a', ImageId='ami-0a', InstanceType='m5.large')
+for index in range(100):
+    client.create_auto_scaling_group(AutoScalingGroupName=f'a-{index}', LaunchConfigurationName='a', MinSize=0, MaxSize=1,
+        AvailabilityZones=['eu-west-1a'], Tags=[{'Key': 'KubernetesCluster', 'Value': 'a'}])
+print('null')";
+    let (world, moto) = (bench.world().await, Moto::start(CREATE).await);
+    tokio::join!(world.machines(100), moto.step(&[]));
+    std::fs::write(world.plane.folder.join("old-values.yaml"), "enableRebalanceDraining: true").unwrap();
+    let mut figures = Vec::new();
+    for (figure, arguments) in [
+        ("setup, s", ["setup", "--cluster=a", "--queue", "--yes"].as_slice()),
+        ("setup again, s", &["setup", "--cluster=a", "--queue", "--yes"]),
+        ("setup --remove, s", &["setup", "--cluster=a", "--remove", "--yes"]),
+        ("migrate, s", &["migrate", "old-values.yaml"]),
+    ] {
+        let began = Instant::now();
+        let run = Run::of(world.command(None).await.env("AWS_ENDPOINT_URL", &moto.url).args(arguments)).await;
         assert_eq!(run.code, 0, "{run:?}");
         figures.push((figure, began.elapsed().as_secs_f64()));
     }

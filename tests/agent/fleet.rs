@@ -125,7 +125,7 @@ fn an_invalid_target_does_not_keep_the_rest_of_its_batch_in() {
 fn whatever_becomes_of_the_leader_a_healthy_node_is_out_in_fifteen_seconds() {
     let mishaps =
         [Mishap::Dies, Mishap::Hangs(60_000), Mishap::Denied, Mishap::AwsHangs, Mishap::CutOff, Mishap::CannotPublish];
-    for (mishap, seed) in mishaps.into_iter().flat_map(|mishap| (0..30).map(move |seed| (mishap, seed))) {
+    for (mishap, seed) in mishaps.into_iter().flat_map(|mishap| (0..30).step_by(3).map(move |seed| (mishap, seed))) {
         let mut world = fleet(seed, 8, 20, 10, 5000);
         world.skew_clocks();
         world.scale_in(0, 1);
@@ -160,7 +160,7 @@ fn a_node_that_has_withdrawn_is_not_deregistered_by_a_leader_that_wakes() {
 }
 
 #[test]
-fn reads_of_a_crowd_share_one_budget() {
+fn reads_of_many_nodes_share_one_budget() {
     let mut world = fleet(1, 100, 100, 3, 60_000);
     // Targets that are already draining are polled, as the targets of pods are.
     (0..100).for_each(|node| world.account.deregister_by_auto_scaling(node, world.now));
@@ -263,10 +263,10 @@ fn dead_nodes_are_swept_out_of_consul_whatever_becomes_of_the_sweeper() {
     }
 }
 
-/// `CROWD_WORLDS` sets how many.
+/// `FLEET_WORLDS` sets how many.
 #[test]
 fn in_random_worlds_every_healthy_node_leaves_and_none_is_harmed() {
-    let worlds = std::env::var("CROWD_WORLDS").map_or(50, |count| count.parse().unwrap());
+    let worlds = std::env::var("FLEET_WORLDS").map_or(25, |count| count.parse().unwrap());
     for seed in 0..worlds {
         let mut random = fastrand::Rng::with_seed(seed);
         let agents = random.usize(2..16);

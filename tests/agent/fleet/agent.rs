@@ -223,7 +223,7 @@ impl World {
             Call::ListCluster => {
                 self.send(node, move |world| world.tell_member(node, Event::Cluster(vec![instance(node)])))
             }
-            Call::Log(change) if std::env::var_os("CROWD_TRACE").is_some() => {
+            Call::Log(change) if std::env::var_os("FLEET_TRACE").is_some() => {
                 println!("{:7} node {node}: {change:?}", self.now)
             }
             Call::Log(_) => {}

@@ -17,7 +17,7 @@ use super::agent::Agent;
 use super::api_server::ApiServer;
 use crate::hosted::Hosted;
 
-/// Agents act this often at most, so that a large crowd's events are taken in together.
+/// Agents act this often at most, so that a large fleet's events are taken in together.
 const TICK: u64 = 10;
 /// The same for every message to an agent, so that they arrive in order.
 const LATENCY: u64 = 20;
