@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use sandbox::fleet::{self, Shape};
 use sandbox::tools;
 use tokio::process::Command;
@@ -68,7 +67,6 @@ impl MidDrain {
         self.world.drained(&self.node).await;
         assert!(self.world.pods_on(&self.node, "web").iter().all(|pod| pod.evicted));
         assert!(!self.world.balancer("web").holds(&self.node.id));
-        self.withdraw().await;
     }
 
     async fn withdraw(&self) {
@@ -98,15 +96,22 @@ async fn a_drain_is_finished_or_withdrawn_after_an_upgrade_and_after_a_rollback(
     helm(&["install", "lastcall", old_chart.to_str().unwrap(), "--create-namespace"]);
 
     let upgrade = ["upgrade", "lastcall", chart.to_str().unwrap(), "--reset-then-reuse-values"];
-    for (from, to, change) in [
-        (of_release("lastcall"), PathBuf::from(binary()), &upgrade[..]),
-        (binary().into(), of_release("lastcall"), &["rollback", "lastcall", "1"]),
-    ] {
-        let mut drains = join_all([(); 2].map(|()| MidDrain::begin(&plane, from.clone()))).await;
-        helm(change);
-        assert_eq!(webhooks().contains("lastcall"), change == upgrade);
-        join_all(drains.iter_mut().map(|drain| drain.restart(to.clone()))).await;
-        tokio::join!(drains[0].finish(), drains[1].withdraw());
+    let (old, new) = (of_release("lastcall"), PathBuf::from(binary()));
+    for is_withdrawn in [false, true] {
+        for (from, to, change) in [(&old, &new, &upgrade[..]), (&new, &old, &["rollback", "lastcall", "1"])] {
+            // Each drain has an AWS account of its own, so what the last one's agent shared is of no use to it.
+            let shared = ["delete", "leases,configmaps", "--all", "--namespace=lastcall"];
+            tools::run(plane.kubectl().args(shared));
+            let mut drain = MidDrain::begin(&plane, from.clone()).await;
+            helm(change);
+            assert_eq!(webhooks().contains("lastcall"), change == upgrade);
+            drain.restart(to.clone()).await;
+            if !is_withdrawn {
+                drain.finish().await;
+            }
+            drain.withdraw().await;
+            drain.agent.stop("TERM").await;
+        }
     }
 
     helm(&upgrade);

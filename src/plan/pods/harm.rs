@@ -8,7 +8,7 @@ use super::staying::tolerates_cordon;
 use super::workload;
 use crate::model::time::{Time, seconds};
 use crate::model::{Action, BEFORE_DRAIN, Drain, Harm, Pod, PodChange, StoppedPod, WorkloadKind};
-use crate::plan::fact::Fact;
+use crate::plan::fact::{Fact, Unknown};
 use crate::plan::planner::{Planner, Reader};
 use crate::plan::response::Response;
 use crate::plan::routes::Backend;
@@ -98,6 +98,11 @@ fn count(reader: &mut Reader<'_>, response: Response, drain: &Drain, pod: &Pod, 
     };
     let Some(workload) = workload else { return Ok(Count { ready: Some((0, 0)), had: 1, why }) };
     let pods = reader.watch::<Pod>(pods_of(&workload, pod), format_args!("the pods of {workload}")).current()?;
+    // The watch is ordered: once it shows this stop, it has shown each pod that turned ready before.
+    let is_behind = pods.iter().any(|seen| seen.id == pod.id && seen.is_running() && seen.ready_since.is_some());
+    if is_behind && stopped.is_some_and(|at| !inputs.reached(at + COUNT_WAIT)) {
+        return Err(Unknown::pending(format_args!("the pods of {workload}")));
+    }
     let is_serving = |other: &&Pod| {
         other.id != pod.id
             && other.workload() == pod.workload()

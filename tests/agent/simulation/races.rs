@@ -107,3 +107,17 @@ fn nodes_with_lagging_watches_share_one_disruption() {
         holds(Scenario { nodes: 3, room: Some(0), apps, notices: notices.clone(), faults, ..Scenario::default() });
     }
 }
+
+#[test]
+fn the_pod_that_holds_karpenter_back_is_being_detached_while_another_is_out_of_traffic() {
+    let app = AppSpec { max_unavailable: Some(1), ..deployment(3, 2, 1178, Exposure::Consul { warm_up: 3583 }) };
+    let notices = vec![(0, 1000, Warning::Drainer(Drainer::Karpenter))];
+    let (apps, balancers) = (vec![AppSpec { stop: 3606, ..app }], vec![4000, 11_000]);
+    let scenario = Scenario { seed: 14_609, nodes: 1, room: Some(0), apps, balancers, notices, ..Scenario::default() };
+    run(&scenario, plan, false).unwrap();
+}
+
+#[test]
+fn the_nodes_watch_shows_a_stop_before_the_workloads_watch_shows_an_earlier_replacement() {
+    run(&Scenario::random(7023), plan, false).unwrap();
+}

@@ -55,7 +55,7 @@ scenarios! {
     "served-110", Some(6.0) => |bench| drains::evacuate(bench, 110, 1, 0, true),
     "served-250", Some(6.0) => |bench| drains::evacuate(bench, 250, 50, 0, true),
     "idle", None => scale::idle,
-    "crowd-50", Some(0.5) => |bench| scale::fleet(bench, Shape::FIFTY),
+    "fleet-50", Some(0.5) => |bench| scale::fleet(bench, Shape::FIFTY),
     "leader-1250", None => scale::leader_of_a_wave,
     "fleet-cold", Some(16.0) => |bench| scale::fleet(bench, Shape::TWENTY),
     "fleet-warm", Some(2.5) => |bench| scale::fleet(bench, SURVEYED),
