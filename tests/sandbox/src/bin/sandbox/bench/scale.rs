@@ -148,8 +148,8 @@ pub async fn commands(bench: &Bench<'_>) -> Figures {
     ] {
         let began = Instant::now();
         let run = Run::of(world.command(None).await.env_remove("LASTCALL_NAMESPACE").args(arguments)).await;
-        // Nearly all of the Nodes have no agent.
-        assert_eq!(run.code, i32::from(figure == "check of the cluster, s"), "{run:?}");
+        // Nearly all of the Nodes have no agent, which fails that check once they are 2 minutes old.
+        assert!(run.code <= i32::from(figure == "check of the cluster, s"), "{run:?}");
         figures.push((figure, began.elapsed().as_secs_f64()));
     }
     figures
