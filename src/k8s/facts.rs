@@ -146,6 +146,7 @@ pub fn pod(raw: Raw) -> Pod {
         controller: controller.map(|owner| Owner { kind: owner.kind, name: owner.name, uid: owner.uid }),
         is_static: annotations.contains_key("kubernetes.io/config.mirror"),
         created: metadata.creation_timestamp.map(|created| Time::of_api_server(created.0)).unwrap_or_default(),
+        scheduled: status.true_condition("PodScheduled").and_then(|scheduled| scheduled.last_transition_time),
         ready_since: ready.map(|ready| ready.last_transition_time.unwrap_or_default()),
         is_set_not_ready,
         pending: status.phase == "Pending",

@@ -34,6 +34,7 @@ pub struct Pod {
     pub controller: Option<Owner>,
     pub is_static: bool,
     pub created: Time,
+    pub scheduled: Option<Time>,
     /// It is kept while only lastcall has set the pod not ready.
     pub ready_since: Option<Time>,
     pub is_set_not_ready: bool,

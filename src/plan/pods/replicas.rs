@@ -112,10 +112,13 @@ impl<'a> Replicas<'a> {
         self.available_count() >= self.workload.replicas
     }
 
-    /// Whether a new pod has a node, and is not available.
-    pub fn has_unready_successor(&self, since: Time) -> bool {
+    /// Whether a new pod has had a node for `--surge-timeout`, and is not available.
+    pub fn has_unready_successor(&self, inputs: Inputs<'_>, since: Time) -> bool {
         // Creation times are whole seconds.
-        self.pods().any(|pod| pod.node.is_some() && !self.is_available(pod) && pod.created + seconds(2) >= since)
+        let is_new = |pod: &&Pod| pod.node.is_some() && !pod.detached && pod.created + seconds(2) >= since;
+        // The time that it waited for room says nothing about whether it can get ready.
+        let has_had_time = |pod: &Pod| pod.scheduled.is_none_or(|at| inputs.reached(at + inputs.policy.surge_timeout));
+        self.pods().filter(is_new).any(|pod| !self.is_available(pod) && has_had_time(pod))
     }
 
     /// Whether another pod is detached, and its agent is still at work on it.

@@ -375,7 +375,10 @@ impl Cluster {
         };
         let allowed = scheduler::allowed(self, app, open, |_| true);
         match self.random.choice(allowed) {
-            Some(node) => self.bind(index, node, now + self.apps[app].start),
+            Some(node) => {
+                self.bind(index, node, now + self.apps[app].start);
+                self.edit(index).scheduled = Some(time(now));
+            }
             None if self.pods[index].facts.trouble.as_deref() == Some(trouble) => {}
             None => self.edit(index).trouble = Some(trouble.into()),
         }

@@ -29,7 +29,7 @@ impl Step for AwaitReplacement {
         fall_back::when_due(subject, replicas, context, trouble.as_deref().unwrap_or("no new pod became available"));
         let is_never_ready = context.drain.deadline.is_none()
             && context.drain.withdrawn.is_none()
-            && replicas.has_unready_successor(detachment.at)
+            && replicas.has_unready_successor(subject.inputs, detachment.at)
             && fall_back::is_stalled(subject, replicas, context);
         let wait = match trouble {
             _ if is_never_ready => use_max_unavailable(subject, replicas, context),
@@ -38,11 +38,11 @@ impl Step for AwaitReplacement {
         };
         // Its place under `maxSurge` lapses unless other nodes see that it is still waiting.
         let renewal_due = detachment.renewed.unwrap_or(detachment.at) + PLACE_LIFETIME * 2 / 3;
-        if replicas.is_on_other_nodes(pod)
-            && pod.mark.is_none()
+        let is_due = replicas.is_on_other_nodes(pod)
             && subject.inputs.reached(renewal_due)
-            && !fall_back::is_stalled(subject, replicas, context)
-        {
+            && !fall_back::is_stalled(subject, replicas, context);
+        // A write that failed once and was never tried again would pass for one that keeps failing.
+        if pod.mark.is_none() && (is_due || leaving.has_failed_patch) {
             let renewed = Detachment { renewed: Some(subject.inputs.now), ..*detachment.clone() };
             context.planner.call(Action::ChangePod(pod.id.clone(), PodChange::Detach(Box::new(renewed))));
         }
