@@ -172,7 +172,7 @@ impl Proposal {
     fn add_termination_hook(&mut self, wanted: &Wanted<'_>, group: &ClusterGroup, hooks: &Hooks) {
         let (transition, facts) = (Transition::Termination, &group.facts);
         let name = wanted.names.hook(transition);
-        match (group.no_agent, hooks.termination.iter().find(|hook| wanted.policy.owns(hook))) {
+        match (group.no_agent, wanted.policy.own_hook(&hooks.termination)) {
             (Some(why), _) => {
                 self.notes.push(format!("{} is skipped: {why}", facts.name));
                 if why != NoAgent::NotJoined {

@@ -57,7 +57,7 @@ async fn find_groups_without_hook(Services { kubernetes, aws, policy, .. }: &Ser
     let mut groups = Nodes::read(kubernetes).await?.groups(aws).await?;
     groups.retain(|group| group.no_agent.is_none());
     let mut groups = inventory::with_hooks(aws, groups).await?;
-    groups.retain(|(_, hooks)| !hooks.termination.iter().any(|hook| policy.owns(hook)));
+    groups.retain(|(_, hooks)| policy.own_hook(&hooks.termination).is_none());
     let names: Vec<String> = groups.into_iter().map(|(group, _)| group.facts.name).collect();
     for name in &names {
         tracing::warn!(mend = "run lastcall setup", "Auto Scaling group {name} has no hook of lastcall's");

@@ -15,7 +15,7 @@ const ALL: &str = "Hooks";
 pub fn judge_groups(policy: &Policy, groups: &[(ClusterGroup, Hooks)], level: Level) -> Vec<Finding> {
     let (mut findings, mut skipped, mut sound) = (Vec::new(), Vec::new(), 0);
     for (ClusterGroup { facts, no_agent, .. }, hooks) in groups {
-        match (no_agent, hooks.termination.iter().find(|hook| policy.owns(hook))) {
+        match (no_agent, policy.own_hook(&hooks.termination)) {
             (Some(why @ (NoAgent::NotSelected | NoAgent::Bastion)), Some(hook)) => findings.push(Finding::warning(
                 CHECK,
                 format!("each scale-in of {} waits out the hook {}, since {why}", facts.name, hook.name),
@@ -71,7 +71,7 @@ pub fn judge_hooks(
             format!("Auto Scaling group {group} has no termination hook, so scale-in does not wait for a drain");
         return vec![Finding::failed(CHECK, message, create)];
     }
-    if !hooks.iter().any(|hook| policy.owns(hook)) {
+    if policy.own_hook(hooks).is_none() {
         let names = hooks.iter().map(|hook| hook.name.as_str()).collect::<Vec<_>>().join(", ");
         let message =
             format!("Auto Scaling group {group} has only another's hook ({names}), which may end before the drain");

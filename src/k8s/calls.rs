@@ -185,9 +185,8 @@ impl Kubernetes {
                     "ownerReferences": [{"apiVersion": version, "kind": kind, "name": detachment.deployment, "uid": detachment.deployment_uid}],
                 })
             }
-            PodChange::Reattach(detachment) => {
-                json!({"labels": {detachment.hash_label(): detachment.hash}, "annotations": {names::LEAVING: null}})
-            }
+            // Its mark stays, since the pod may be out of traffic and other nodes must not count on it.
+            PodChange::Reattach(detachment) => json!({"labels": {detachment.hash_label(): detachment.hash}}),
             PodChange::ClearDetachment(detachment) => json!({
                 "annotations": {detachment.annotation(): null, names::LEAVING: null},
                 "ownerReferences": [{"$patch": "delete", "uid": detachment.deployment_uid}],

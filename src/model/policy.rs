@@ -44,6 +44,10 @@ impl Policy {
             || self.is_sent_to_our_queue(hook)
     }
 
+    pub fn own_hook<'a>(&self, hooks: &'a [Hook]) -> Option<&'a Hook> {
+        hooks.iter().find(|hook| self.owns(hook))
+    }
+
     /// A queue's URL ends in `/<account>/<name>`, and its ARN in `:<account>:<name>`.
     pub fn is_sent_to_our_queue(&self, hook: &Hook) -> bool {
         self.queue_url.as_ref().zip(hook.target_arn.as_ref()).is_some_and(|(url, arn)| {

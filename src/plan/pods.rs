@@ -68,7 +68,6 @@ pub fn move_off<'a>(
 ) -> Progress<PodsGone> {
     let now = planner.inputs.now;
     drain.tally.stuck = drain.tally.stuck.max(facts.stuck().count() as u32);
-    drain.failing_since = facts.has_failing_call.then(|| drain.failing_since.unwrap_or(now));
     let others = facts.leaving.iter().flat_map(|leaving| &leaving.workload).map(|replicas| &replicas.workload);
     drain.owners.extend(
         others.filter(|owner| owner.kind == WorkloadKind::Other).map(|owner| (owner.uid.clone(), owner.replicas)),

@@ -195,8 +195,7 @@ fn each_promise_is_caught_when_it_is_broken_on_purpose() {
     for (promise, planner) in BROKEN {
         let (seed, breach) = first_breach(NEAR_A_RARE_WORLD..20_000, planner, |broken| broken == promise)
             .unwrap_or_else(|| panic!("{promise:?} was not caught"));
-        let (smallest, breach) = shrink(Scenario::random(seed), planner, breach);
         println!("SEED={seed}: {breach:?}");
-        assert!(run(&smallest, plan, false).is_ok(), "the sound planner fails there too: {smallest:?}");
+        assert!(run(&Scenario::random(seed), plan, false).is_ok(), "the sound planner fails there too");
     }
 }

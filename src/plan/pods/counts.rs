@@ -11,6 +11,8 @@ use crate::plan::inputs::Inputs;
 pub struct Counts<'a> {
     /// The UIDs of the available pods that are neither marked as leaving nor have to go before ours.
     pub staying: BTreeSet<&'a str>,
+    /// The UIDs of the available pods that have to go before ours.
+    pub going_first: BTreeSet<&'a str>,
     /// The pods that hold a place under `maxSurge`.
     pub surging: u32,
     /// This plan has given one of our pods such a place.
@@ -31,11 +33,14 @@ impl<'a> Counts<'a> {
                     || theirs.deadline.is_some_and(|theirs| deadline.is_none_or(|ours| theirs < ours))
             })
         };
-        let staying = replicas
-            .available()
-            .filter(|pod| !is_marked(inputs, pod) && !goes_first(pod))
-            .map(|pod| pod.id.uid.as_str());
-        Self { staying: staying.collect(), surging: replicas.surging, ..Self::default() }
+        let (going_first, others): (Vec<&Pod>, Vec<&Pod>) = replicas.available().partition(|pod| goes_first(pod));
+        let uid = |pod: &'a Pod| pod.id.uid.as_str();
+        Self {
+            staying: others.into_iter().filter(|pod| !is_marked(inputs, pod)).map(uid).collect(),
+            going_first: going_first.into_iter().map(uid).collect(),
+            surging: replicas.surging,
+            ..Self::default()
+        }
     }
 
     /// How many available pods would be left if `pod` went.

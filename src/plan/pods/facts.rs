@@ -48,8 +48,6 @@ pub struct PodFacts<'a> {
     pub order: Option<Order>,
     /// The watch of the node's pods is working.
     pub is_current: bool,
-    /// Kubernetes answers, but refuses something that a pod's move needs.
-    pub has_failing_call: bool,
     /// The pods of each PodDisruptionBudget, by its UID.
     pub covered: BTreeMap<&'a str, Option<Fact<Covered<'a>>>>,
     pub node_ends_with_its_pods: bool,
@@ -89,7 +87,6 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
         staying,
         order: None,
         is_current,
-        has_failing_call: false,
         node_ends_with_its_pods: node.own().is_some_and(|own| own.ends_with_its_pods()),
         held_until: node.own().and_then(|own| requests::held_until(own, situation.drain)),
     };
@@ -99,11 +96,7 @@ pub fn derive<'a>(reader: &mut Reader<'a>, node: &NodeFacts<'a>, situation: Situ
             || !leaving.pod.is_running()
     };
     let order = facts.awaited().filter(is_ours_to_stop).map(|leaving| leaving.order).min();
-    // What refused one pod to the end is likely to refuse the next, which then need not wait as long again.
-    let has_given_up =
-        inputs.picture.history.values().any(|it| it.patch_failed && it.stopped.is_some() && it.forced.is_none());
-    let has_failing_call = is_current && (has_given_up || facts.awaited().any(LeavingPod::has_failing_call));
-    PodFacts { order, has_failing_call, ..facts }
+    PodFacts { order, ..facts }
 }
 
 fn read_covered<'a>(reader: &mut Reader<'a>, pods: &[LeavingPod<'a>]) -> BTreeMap<&'a str, Option<Fact<Covered<'a>>>> {

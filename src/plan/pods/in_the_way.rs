@@ -11,8 +11,8 @@ use crate::model::{Budget, Drain, Filter, Kind, Pod, Query, TopologyRule, names}
 use crate::plan::fact::{Fact, Watched};
 use crate::plan::planner::Reader;
 
-/// A large cluster's listing may be slow. After this the pod is detached, and the scheduler's answer shows the rest.
-const NODES_WAIT: Duration = seconds(5);
+/// Enough for a listing that times out, and the next. Then the pod is detached, and the scheduler's answer shows the rest.
+const NODES_WAIT: Duration = seconds(15);
 /// A quota refuses a pod for a moment after another has gone.
 const REFUSAL_WAIT: Duration = seconds(3);
 

@@ -115,7 +115,13 @@ impl<'a> LeavingPod<'a> {
     }
 
     pub fn has_failing_call(&self) -> bool {
-        self.has_failed_patch || self.unknown().is_some_and(|unknown| !unknown.is_pending())
+        self.keeps_failing(true)
+    }
+
+    /// A write that failed is not tried again while the pod waits for something else, so it is no lasting fault then.
+    pub fn keeps_failing(&self, is_writing: bool) -> bool {
+        self.has_failed_patch && (is_writing || self.has_given_up_on_calls)
+            || self.unknown().is_some_and(|unknown| !unknown.is_pending())
     }
 
     /// A pod that asks to finish still gets its replacement before its last moment.

@@ -44,6 +44,9 @@ pub fn advance<'a>(
     let keeps = |it: &LeavingPod<'_>| it.phase == Phase::Changing || inputs.is_in_endpoint_hold(it.pod);
     drain.cleared.retain(|uid, _| all.awaited().any(|it| it.pod.id.uid == *uid && keeps(it)));
     let (allowances, mut counts) = (&mut allowances(inputs, all), BTreeMap::new());
+    // What refused one pod to the end is likely to refuse the next, which then need not wait as long again.
+    let mut is_failing =
+        inputs.picture.history.values().any(|it| it.patch_failed && it.stopped.is_some() && it.forced.is_none());
     let advance = |leaving: &LeavingPod<'a>| {
         let new = || {
             leaving
@@ -54,12 +57,17 @@ pub fn advance<'a>(
         };
         let counts = counts.entry(workload_of(leaving)).or_insert_with(new);
         let mut context = Context { planner, drain, traffic, allowances, counts };
-        advance_pod(&Subject { inputs, response, leaving, all }, &mut context).about(&leaving.pod.id)
+        let (wait, is_writing) = advance_pod(&Subject { inputs, response, leaving, all }, &mut context);
+        is_failing |= leaving.keeps_failing(is_writing);
+        wait.about(&leaving.pod.id)
     };
-    all.awaited().map(advance).collect()
+    let waits = all.awaited().map(advance).collect();
+    drain.failing_since = (all.is_current && is_failing).then(|| drain.failing_since.unwrap_or(inputs.now));
+    waits
 }
 
-fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> Wait {
+/// Also returns whether a write is what the pod waits for.
+fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> (Wait, bool) {
     let (leaving, pod, stopping) = (subject.leaving, subject.leaving.pod, Wait::new(WaitKind::Stopping, "stopping"));
     if let (Some(last), Phase::Changing | Phase::InTraffic | Phase::OutOfTraffic) = (leaving.last_moment, leaving.phase)
     {
@@ -67,20 +75,22 @@ fn advance_pod<'a>(subject: &Subject<'_, 'a>, context: &mut Context<'_, 'a>) -> 
     }
     let halt = match leaving.phase {
         Phase::Stopping | Phase::Stuck => {
-            return stopping.unless_failed("cut its grace period", force::end_grace_when_due(context.planner, leaving));
+            let error = force::end_grace_when_due(context.planner, leaving);
+            return (stopping.unless_failed("cut its grace period", error), true);
         }
         Phase::Overdue => {
             context.traffic.keep_out(pod);
-            return stopping.unless_failed("delete it", force::delete(context.planner, leaving));
+            return (stopping.unless_failed("delete it", force::delete(context.planner, leaving)), true);
         }
         Phase::Changing => Halt::Busy,
         Phase::InTraffic | Phase::OutOfTraffic => steps_of(subject)
             .find_map(|step| step.take(subject, context).err())
             .unwrap_or_else(|| Halt::Change(leaving.eviction(subject.inputs.now))),
     };
+    let is_writing = matches!(halt, Halt::Change(_) | Halt::Busy);
     let (change, wait) = resolve(subject, context, halt);
     let error = change.and_then(|change| context.planner.call(Action::ChangePod(pod.id.clone(), change)));
-    wait.unless_failed("move it", error)
+    (wait.unless_failed("move it", error), is_writing)
 }
 
 /// The write that follows from a halt, and what the pod is shown to wait for.

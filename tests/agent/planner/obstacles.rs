@@ -22,6 +22,12 @@ fn placed(facts: &mut Facts, nodes: &[&str], spread: Option<Spread>) {
     zones(facts, &[&["a"], &["b"]]);
 }
 
+fn listing_fails(facts: &mut Facts, times: usize) {
+    placed(facts, &[NODE, "b"], None);
+    facts.failing.push("list_nodes");
+    facts.answered = vec![(Action::ListNodes([names::ZONE_LABEL.into()].into()), Err("denied".into())); times - 1];
+}
+
 fn skew(max_skew: Option<u32>) -> Option<Spread> {
     Some(Spread { max_skew, ..Spread::default() })
 }
@@ -39,7 +45,8 @@ fn a_pod_is_evicted_first_only_where_its_rule_would_block_or_misplace_its_replac
         ("a third zone is free", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&["a"], &["b"], &["c"]]); }, "Evacuate"),
         ("every zone is taken, and cordoned", |f| { placed(f, &[NODE, "b"], None); f.node_groups.iter_mut().for_each(|it| it.is_schedulable = false); }, "Evict"),
         ("no node at all has room", |f| { placed(f, &[NODE], None); zones(f, &[]); }, "Evacuate"),
-        ("the Nodes cannot be read", |f| { placed(f, &[NODE, "b"], None); f.failing.push("list_nodes"); }, "Evacuate"),
+        ("the Nodes cannot be read", |f| listing_fails(f, 4), "Evacuate"),
+        ("one listing of them has failed", |f| listing_fails(f, 1), "Unknown"),
         ("spread 1 and 1", |f| placed(f, &[NODE, "b"], skew(Some(1))), "Evict"),
         ("as a preference", |f| placed(f, &[NODE, "b"], skew(None)), "Evict"),
         ("with a skew of 2", |f| placed(f, &[NODE, "b"], skew(Some(2))), "Evacuate"),
@@ -115,6 +122,8 @@ fn a_replacement_that_never_gets_ready_gives_way_to_max_unavailable() {
         ("before it", |f| f.elapsed = 20, "wait: Replacement"),
         ("25% of one pod is none", |f| f.workloads[0].max_unavailable = Some(Amount::Percent(25)), "wait: NoReplacement"),
         ("it has no node, so evicting would not help", |f| f.pods[1].node = None, "wait: Replacement"),
+        ("it waited for room for most of that time", |f| f.pods[1].scheduled = Some(at(290)), "wait: Replacement"),
+        ("it is not ready because it is leaving too", |f| f.detach_pod(1), "wait: Replacement"),
     ]);
 }
 

@@ -84,4 +84,7 @@ fn a_pause_holds_a_termination_only_while_our_hook_leaves_time() {
         ("just enough to evacuate", |f| f.elapsed = 20, "Detach; [Paused, PauseIgnored]"),
         ("only another's hook holds it", |f| (f.hooks[0].name, f.elapsed) = ("anothers".into(), 5), "Detach; [Paused, PauseIgnored]"),
     ]);
+    let mut facts = base();
+    (facts.hooks[0].name, facts.elapsed) = ("anothers".into(), 5);
+    assert!(facts.events().iter().any(|event| event.reason == Reason::PauseIgnored && event.message.contains("no hook holds")));
 }

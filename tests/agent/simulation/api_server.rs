@@ -62,7 +62,11 @@ impl Cluster {
             _ => {}
         }
         let pod = self.edit(index);
-        pod.mark = if let PodChange::Mark(expiry) = change { Some(*expiry) } else { None };
+        pod.mark = match change {
+            PodChange::Mark(expiry) => Some(*expiry),
+            PodChange::Reattach(_) => pod.mark,
+            _ => None,
+        };
         match change {
             PodChange::Detach(detachment) => {
                 (pod.detachment, pod.detached, pod.controller) = (Some(detachment.clone()), true, None)

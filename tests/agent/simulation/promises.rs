@@ -254,8 +254,14 @@ impl Judge {
             // Nodes do not agree on who gets a budget's last disruption, and one may evict what another counts on.
             let is_assured = must_keep > 0 && cluster.apps[pod.app].can_overlap()
                 || world.scenario.nodes == 1 && world.scenario.room == Some(0);
+            // A pod that it counted on has since had to leave another node, with an earlier deadline.
+            let is_overtaken = world.routes.out_since.get(*uid).is_some_and(|out_since| {
+                let is_pressed = |other: &&Running| other.app == pod.app && other.node != pod.node;
+                let mut detachments = cluster.pods.iter().filter(is_pressed).flat_map(|other| &other.facts.detachment);
+                detachments.any(|it| it.deadline.is_some() && it.at >= time(out_since.saturating_sub(WATCH_LAG)))
+            });
             require!(
-                *is_out || !is_undisturbed || !is_assured,
+                *is_out || !is_undisturbed || !is_assured || is_overtaken,
                 MakeBeforeBreak,
                 "{uid} was taken out in vain, and put back at {now}"
             );

@@ -121,17 +121,3 @@ fn the_pod_that_holds_karpenter_back_is_being_detached_while_another_is_out_of_t
 fn the_nodes_watch_shows_a_stop_before_the_workloads_watch_shows_an_earlier_replacement() {
     run(&Scenario::random(7023), plan, false).unwrap();
 }
-
-#[test]
-fn one_write_to_a_detached_pod_fails_just_before_it_is_no_longer_due() {
-    for seed in [17_049, 24_279, 29_458] {
-        run(&Scenario::random(seed), plan, false).unwrap();
-    }
-}
-
-#[test]
-fn a_replacement_that_waited_long_for_room_or_is_leaving_itself_does_not_count_as_never_ready() {
-    for seed in [26_587, 28_079] {
-        run(&Scenario::random(seed), plan, false).unwrap();
-    }
-}

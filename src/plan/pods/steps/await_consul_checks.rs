@@ -33,6 +33,6 @@ impl Step for AwaitConsulChecks {
             return Ok(());
         }
         let wait = Wait::new(WaitKind::Replacement, "waiting for a replacement to pass its checks in Consul");
-        Err(mark::halt_for_too_few(subject, replicas, wait))
+        Err(mark::halt_for_too_few(subject, replicas, context.counts, wait))
     }
 }

@@ -38,15 +38,15 @@ impl Step for AwaitReplacement {
         };
         // Its place under `maxSurge` lapses unless other nodes see that it is still waiting.
         let renewal_due = detachment.renewed.unwrap_or(detachment.at) + PLACE_LIFETIME * 2 / 3;
-        let is_due = replicas.is_on_other_nodes(pod)
+        if replicas.is_on_other_nodes(pod)
+            && pod.mark.is_none()
             && subject.inputs.reached(renewal_due)
-            && !fall_back::is_stalled(subject, replicas, context);
-        // A write that failed once and was never tried again would pass for one that keeps failing.
-        if pod.mark.is_none() && (is_due || leaving.has_failed_patch) {
+            && !fall_back::is_stalled(subject, replicas, context)
+        {
             let renewed = Detachment { renewed: Some(subject.inputs.now), ..*detachment.clone() };
             context.planner.call(Action::ChangePod(pod.id.clone(), PodChange::Detach(Box::new(renewed))));
         }
-        Err(mark::halt_for_too_few(subject, replicas, wait))
+        Err(mark::halt_for_too_few(subject, replicas, context.counts, wait))
     }
 }
 

@@ -40,7 +40,7 @@ impl Step for KeepAvailable {
             false if goes_below_minimum(subject, replicas, context) => return Ok(()),
             false => wait_for_minimum(replicas, needed),
         };
-        let halt = mark::halt_for_too_few(subject, replicas, wait);
+        let halt = mark::halt_for_too_few(subject, replicas, context.counts, wait);
         // Waiting gives up any mark, so the pod is one more for our other pods to count on.
         if matches!(halt, Halt::Wait(_)) && replicas.is_available(pod) {
             context.counts.staying.insert(&pod.id.uid);

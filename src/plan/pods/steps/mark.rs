@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::model::time::seconds;
 use crate::model::{Pod, PodChange};
 use crate::plan::inputs::Inputs;
+use crate::plan::pods::counts::Counts;
 use crate::plan::pods::leaving_pod::Phase;
 use crate::plan::pods::replicas::Replicas;
 use crate::plan::pods::step::{Halt, Subject};
@@ -33,8 +34,9 @@ pub fn hold(inputs: Inputs<'_>, pod: &Pod, has_unseen_write: bool) -> Result<(),
 }
 
 /// Halts a pod that has too few of its workload's other pods staying.
-pub fn halt_for_too_few(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, wait: Wait) -> Halt {
-    halt_among(subject, replicas.available(), subject.leaving.others_needed(subject.inputs), wait)
+pub fn halt_for_too_few(subject: &Subject<'_, '_>, replicas: &Replicas<'_>, counts: &Counts<'_>, wait: Wait) -> Halt {
+    let available = replicas.available().filter(|pod| !counts.going_first.contains(pod.id.uid.as_str()));
+    halt_among(subject, available, subject.leaving.others_needed(subject.inputs), wait)
 }
 
 /// Halts a pod that has fewer than `needed` of the `available` pods staying.
