@@ -29,8 +29,10 @@ async fn advice_for_a_whole_pool_drains_only_some_of_it() {
     let machines = world.machines(4).await;
     let agents = world.agents(&machines, &["--on-rebalance=drain", "--max-rebalancing=2"]).await;
     machines.iter().for_each(|machine| advise(&world, machine));
+    let is_cordoned = || futures::future::join_all(machines.iter().map(|machine| world.is_cordoned(machine)));
+    until("two drain", async || is_cordoned().await.into_iter().filter(|is| *is).count() >= 2).await;
     for agent in &agents {
-        agent.says("rebalance notice").await;
+        agent.says("start-up is over").await;
     }
     let asks =
         |machine: &Machine| world.plane.requests_of(&machine.node).iter().filter(|it| *it == "list nodes").count();

@@ -69,14 +69,19 @@ fn the_largest_cluster_leaves_within_one_spot_notice() {
 #[test]
 fn replies_that_do_not_fit_in_the_config_map_follow_as_others_are_collected() {
     yield_to_scenarios();
-    let mut account = Account::new(3000, 60, 150, 1000);
+    let mut account = Account::new(15, 15, 400, 1000);
     account.give_each_node_its_own_port();
-    let mut world = World::new(1, 150, account);
+    let mut world = World::new(1, 400, account);
     world.discover_first();
-    (0..150).for_each(|node| world.scale_in(node, 500));
-    world.run(900_000);
-    assert!((MIB / 2..MIB).contains(&world.api.largest_publication), "{}", world.api.largest_publication);
-    assert_eq!(world.account.completed.len(), 150);
+    (0..400).for_each(|node| world.scale_in(node, 500));
+    world.run(60_000);
+    assert_eq!(world.account.completed.len(), 400);
+
+    // They leave room for the quota of target groups. Apart, since reading those would take the fleet minutes.
+    let mut at_quota = World::new(1, 1, Account::new(3000, 15, 1, 1000));
+    at_quota.discover_first();
+    let (replies, groups) = (world.api.largest_publication, at_quota.api.largest_publication);
+    assert!(replies > 490_000 && replies + groups < MIB, "{replies} and {groups}");
 }
 
 #[test]

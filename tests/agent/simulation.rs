@@ -190,10 +190,11 @@ fn replacing(
 
 #[test]
 fn each_promise_is_caught_when_it_is_broken_on_purpose() {
-    // Few worlds hold a replacement that never gets ready beside the rest of what one of the faults needs.
-    const NEAR_A_RARE_WORLD: u64 = 1450;
-    for (promise, planner) in BROKEN {
-        let (seed, breach) = first_breach(NEAR_A_RARE_WORLD..20_000, planner, |broken| broken == promise)
+    // Where each search begins. They only save time, since some of the faults show in few worlds.
+    const FIRST_SEEDS: [u64; BROKEN.len()] =
+        [1454, 1458, 1454, 1502, 1453, 1465, 1527, 1452, 1450, 1460, 1611, 1452, 1452];
+    for ((promise, planner), first) in BROKEN.into_iter().zip(FIRST_SEEDS) {
+        let (seed, breach) = first_breach(first..20_000, planner, |broken| broken == promise)
             .unwrap_or_else(|| panic!("{promise:?} was not caught"));
         println!("SEED={seed}: {breach:?}");
         assert!(run(&Scenario::random(seed), plan, false).is_ok(), "the sound planner fails there too");

@@ -70,7 +70,7 @@ async fn what_version_1_knew_of_the_load_balancers_moves_to_the_publication() {
     world
         .create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "lastcall-survey"}, "data": data}))
         .await;
-    let agent = world.agent(&node, &[]).await;
+    let agent = world.agent(&node, &["--nlb-hold=1s"]).await;
     agent.says("start-up is over").await;
     assert!(agent.lines("making the fleet's").is_empty());
     world.scale_in(&node);

@@ -112,10 +112,12 @@ fn count(reader: &mut Reader<'_>, response: Response, drain: &Drain, pod: &Pod, 
     };
     let (lost, ready): (Vec<&Pod>, Vec<&Pod>) =
         pods.into_iter().filter(is_serving).partition(|other| stopped.is_none() && other.node == pod.node);
+    // A pod that was not replaced first has been missing since its endpoint hold began.
+    let held = inputs.history(pod).and_then(|history| history.endpoint_hold.began).filter(|_| !pod.detached);
+    let lost_at = stopped.map(|stopped| held.unwrap_or(stopped));
     // A time that is still to come is that of a kubelet with a fast clock.
-    let came_later = |other: &&&Pod| {
-        stopped.zip(other.ready_since).is_some_and(|(stopped, since)| stopped < since && since <= inputs.now)
-    };
+    let came_later =
+        |other: &&&Pod| lost_at.zip(other.ready_since).is_some_and(|(lost, since)| lost < since && since <= inputs.now);
     let then = (ready.len() - ready.iter().filter(came_later).count()) as u32;
     let is_uncounted = |other: &&StoppedPod| !other.is_counted && other.at + BEFORE_DRAIN >= drain.started;
     let uncounted = inputs.picture.stopped_pods.values().filter(is_uncounted).map(|other| &*other.pod);

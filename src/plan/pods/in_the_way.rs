@@ -76,9 +76,9 @@ fn read_rule<'a>(
     // No eviction gets past such a budget, and a pod in the wrong place is better than a drain that never ends.
     let is_pinned = around.budgets.iter().any(|budget| budget.is_pinned && budget.allowed == 0) && replicas.is_whole();
     Ok(match (domains.effect(replicas.unplaced()), &rule.spread) {
-        (Effect::Blocks, None) => Some(format!("its anti-affinity on {key} leaves no place for a second pod")),
         // It waits for its place under `maxSurge`, and by then the counts will differ.
         _ if replicas.has_other_detached(reader.inputs, pod) => None,
+        (Effect::Blocks, None) => Some(format!("its anti-affinity on {key} leaves no place for a second pod")),
         (Effect::Blocks, Some(_)) => Some(format!("its spread over {key} leaves no place for a second pod")),
         (Effect::Misplaces, _) if !is_pinned => Some(format!("its spread over {key} would misplace a second pod")),
         (Effect::Misplaces | Effect::None, _) => None,

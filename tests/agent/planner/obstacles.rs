@@ -43,6 +43,7 @@ fn a_pod_is_evicted_first_only_where_its_rule_would_block_or_misplace_its_replac
         ("one a zone", |f| placed(f, &[NODE, "b"], None), "Evict"),
         ("and its zone has no other node", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&[], &["b"]]); }, "Evict"),
         ("a third zone is free", |f| { placed(f, &[NODE, "b"], None); zones(f, &[&["a"], &["b"], &["c"]]); }, "Evacuate"),
+        ("another node's detached pod has its replacement there", |f| { placed(f, &[NODE, "b", "c"], None); zones(f, &[&["a"], &["b"], &["c"]]); f.workloads[0].replicas = 2; f.detach_pod(1); }, "Evacuate"),
         ("every zone is taken, and cordoned", |f| { placed(f, &[NODE, "b"], None); f.node_groups.iter_mut().for_each(|it| it.is_schedulable = false); }, "Evict"),
         ("no node at all has room", |f| { placed(f, &[NODE], None); zones(f, &[]); }, "Evacuate"),
         ("the Nodes cannot be read", |f| listing_fails(f, 4), "Evacuate"),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lastcall::model::time::Time;
 use lastcall::model::{Action, Pod, PodChange};
 
 use super::cluster::{Running, time};
@@ -12,6 +13,8 @@ use super::{kubectl, on_call};
 
 /// The most that a clock is ahead.
 const SKEW: u64 = 2000;
+/// How long a deregistration may be on its way through the leader.
+const BATCH_LAG: u64 = 1500;
 /// How long a crowd may spread its confirmations over, twice.
 const CROWD_LAG: u64 = 9000;
 /// How long an application load balancer may still send to a deregistered pod.
@@ -256,9 +259,14 @@ impl Judge {
                 || world.scenario.nodes == 1 && world.scenario.room == Some(0);
             // A pod that it counted on has since had to leave another node, with an earlier deadline.
             let is_overtaken = world.routes.out_since.get(*uid).is_some_and(|out_since| {
-                let is_pressed = |other: &&Running| other.app == pod.app && other.node != pod.node;
-                let mut detachments = cluster.pods.iter().filter(is_pressed).flat_map(|other| &other.facts.detachment);
-                detachments.any(|it| it.deadline.is_some() && it.at >= time(out_since.saturating_sub(WATCH_LAG)))
+                let since = out_since.saturating_sub(BATCH_LAG);
+                let is_newly_pressed = |other: &Running| {
+                    let has_news =
+                        |(of, at, _): &(usize, u64, _)| Some(*of) == other.node && (since..=now).contains(at);
+                    let is_new = |at: Time| at >= time(since) || world.scenario.notices.iter().any(has_news);
+                    other.facts.detachment.as_ref().is_some_and(|it| it.deadline.is_some() && is_new(it.at))
+                };
+                cluster.pods.iter().filter(|other| other.app == pod.app && other.node != pod.node).any(is_newly_pressed)
             });
             require!(
                 *is_out || !is_undisturbed || !is_assured || is_overtaken,

@@ -22,6 +22,7 @@ pub const CHART_VALUES: &[&str] =
 pub struct ControlPlane {
     pub folder: PathBuf,
     pub port: u16,
+    shares_machine: bool,
     warden: Child,
     servers: Vec<Child>,
 }
@@ -49,21 +50,29 @@ impl ControlPlane {
         Arc::new(plane)
     }
 
+    /// For a run whose times are shown.
+    pub fn on_all_cores() -> Arc<Self> {
+        let mut plane = Self::empty(false);
+        plane.install_chart(CHART_VALUES);
+        plane.start_controllers();
+        Arc::new(plane)
+    }
+
     /// For a scenario that installs the chart itself.
     pub fn without_chart() -> Arc<Self> {
-        let mut plane = Self::empty();
+        let mut plane = Self::empty(true);
         plane.start_controllers();
         Arc::new(plane)
     }
 
     /// With no controller, so that objects stay exactly as they are written.
     pub fn api_server_only() -> Self {
-        let plane = Self::empty();
+        let plane = Self::empty(true);
         plane.install_chart(CHART_VALUES);
         plane
     }
 
-    fn empty() -> Self {
+    fn empty(shares_machine: bool) -> Self {
         let folder = tempfile::Builder::new().prefix("lastcall-sandbox-").tempdir().unwrap().keep();
         let warden = Command::new("sh")
             .args(["-c", WARDEN])
@@ -73,7 +82,7 @@ impl ControlPlane {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut plane = Self { folder, port: free_port(), warden, servers: Vec::new() };
+        let mut plane = Self { folder, port: free_port(), shares_machine, warden, servers: Vec::new() };
         let token = format!("{:032x}", fastrand::u128(..));
         plane.write(
             "tokens.csv",
@@ -115,15 +124,19 @@ impl ControlPlane {
         {
             let log = || fs::read_to_string(self.folder.join("kube-apiserver.log")).unwrap_or_default();
             assert!(began.elapsed() < seconds(120), "the API server did not start:\n{}", log());
-            std::thread::sleep(millis(250));
+            std::thread::sleep(millis(750));
         }
     }
 
     fn start_controllers(&mut self) {
         let common = "--leader-elect=false --secure-port=0";
+        // No stand-in kubelet renews a Lease. The others write to each namespace, Node or policy, and nothing reads that.
+        let controllers = "*,-nodelifecycle,-root-ca-cert-publisher,-ttl,-validatingadmissionpolicy-status-controller";
         self.spawn(
             "kube-controller-manager",
-            &format!("{common} --kubeconfig=admin.json --controllers=*,-nodelifecycle --kube-api-qps=1000 --kube-api-burst=2000"),
+            &format!(
+                "{common} --kubeconfig=admin.json --controllers={controllers} --kube-api-qps=1000 --kube-api-burst=2000"
+            ),
         );
         // A pod's preferred node outweighs every other score, so that a scenario can place pods that may still move.
         let scheduler = json!({
@@ -149,7 +162,13 @@ impl ControlPlane {
 
     pub fn apply(&self, items: Vec<Value>) {
         self.write("applied.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
-        tools::run(self.kubectl().args(["apply", "--filename=applied.json"]));
+        tools::run(self.kubectl().args([
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--validate=false",
+            "--filename=applied.json",
+        ]));
     }
 
     pub fn chart(values: &[&str]) -> Vec<Value> {
@@ -165,7 +184,9 @@ impl ControlPlane {
         let log = File::create(self.folder.join(format!("{program}.log"))).unwrap();
         let mut command = Command::new(tools::kubernetes(program));
         // Collecting garbage less often leaves more of a small machine to the agents.
-        command.env_clear().env("GOGC", "300").current_dir(&self.folder).args(arguments.split_whitespace());
+        command.env_clear().env("GOGC", "600").current_dir(&self.folder).args(arguments.split_whitespace());
+        // Servers that share a machine with many others waste a quarter of their time on waking threads.
+        command.envs(self.shares_machine.then_some(("GOMAXPROCS", "1")));
         let server = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         writeln!(self.warden.stdin.as_ref().unwrap(), "{}", server.id()).unwrap();
         self.servers.push(server);
