@@ -153,8 +153,9 @@ fn derive_pod<'a>(
     leaving.has_given_up_on_calls = leaving.has_failing_call()
         && inputs.reached(in_time.into_iter().fold(since + inputs.policy.surge_timeout, Time::min));
     if let Some(replicas) = leaving.replicas() {
-        (leaving.latest, leaving.keeps) =
-            (replicas.find(pod).filter(|seen| !inputs.is_changing(seen)), Keeps::of(drain, &replicas.workload));
+        // How the pod moves was decided by the node's watch, and whether others count on it by the workload's.
+        let agrees = |seen: &&Pod| !inputs.is_changing(seen) && seen.ready_since.is_some() == pod.ready_since.is_some();
+        (leaving.latest, leaving.keeps) = (replicas.find(pod).filter(agrees), Keeps::of(drain, &replicas.workload));
     }
     leaving
 }

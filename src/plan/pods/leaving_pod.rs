@@ -34,7 +34,8 @@ pub enum Phase {
 pub struct LeavingPod<'a> {
     /// As the watch of the node's pods shows it.
     pub pod: &'a Pod,
-    /// As its workload's watch shows it, where that is used. `None` until that watch has caught up with our writes.
+    /// As its workload's watch shows it, where that is used. `None` until that watch has caught up with our writes,
+    /// and agrees with the node's on whether the pod is ready.
     pub(super) latest: Option<&'a Pod>,
     pub phase: Phase,
     pub order: Order,

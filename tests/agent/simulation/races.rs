@@ -121,3 +121,8 @@ fn the_pod_that_holds_karpenter_back_is_being_detached_while_another_is_out_of_t
 fn the_nodes_watch_shows_a_stop_before_the_workloads_watch_shows_an_earlier_replacement() {
     run(&Scenario::random(7023), plan, false).unwrap();
 }
+
+#[test]
+fn a_replacement_on_the_cordoned_node_is_ready_in_one_watch_and_not_in_the_other() {
+    run(&Scenario::random(22_640), plan, false).unwrap();
+}
