@@ -118,7 +118,9 @@ async fn under_a_full_quota_pods_are_evicted_within_the_minimum() {
     world.request_drain(&node).await;
     world.drained(&node).await;
     world.settled("web", 2).await;
-    assert!(!was_detached(&world, "web") && world.extremes("web").fewest_ready == 1);
+    // The second may be detached, if the quota is read between the first one's end and its successor's creation.
+    let first = world.pods_on(&node, "web").into_iter().min_by_key(|pod| pod.told_to_stop).unwrap();
+    assert_eq!((first.released, world.extremes("web").fewest_ready), (None, 1));
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ pub fn binary() -> String {
 }
 
 pub async fn world() -> World {
-    occupy(&LIGHT, 1).await;
+    occupy(1).await;
     World::new(ControlPlane::shared(), binary().as_ref()).await
 }
 
@@ -41,32 +41,31 @@ pub async fn two_nodes() -> (World, Machine, Machine) {
     (world, machine, spare)
 }
 
+const HEAVY_SHARES: u32 = 4;
 /// The scenarios mostly wait, so many run at once. With more, the control plane would take seconds to answer.
-static LIGHT: Semaphore = Semaphore::const_new(13);
-/// These are also the longest. They have places of their own, so that none is left to start last.
-static HEAVY: Semaphore = Semaphore::const_new(4);
+static MACHINE: Semaphore = Semaphore::const_new(13);
 
 thread_local! {
     /// Each test has a thread of its own.
-    static PLACE: OnceCell<SemaphorePermit<'static>> = const { OnceCell::new() };
+    static SHARES: OnceCell<SemaphorePermit<'static>> = const { OnceCell::new() };
 }
 
-/// Waits for places, which the test keeps to its end. Only its first call counts.
-async fn occupy(places: &'static Semaphore, count: u32) {
-    if PLACE.with(|held| held.get().is_none()) {
-        let permit = places.acquire_many(count).await.unwrap();
-        PLACE.with(|held| drop(held.set(permit)));
+/// Waits for shares of the machine, which the test keeps to its end. Only its first call counts.
+async fn occupy(shares: u32) {
+    if SHARES.with(|held| held.get().is_none()) {
+        let permit = MACHINE.acquire_many(shares).await.unwrap();
+        SHARES.with(|held| drop(held.set(permit)));
     }
 }
 
 /// Comes first in a scenario that loads the machine.
 pub async fn heavy() {
-    occupy(&HEAVY, 1).await;
+    occupy(HEAVY_SHARES).await;
 }
 
 /// Comes first in a scenario that mostly waits, for so long that it must not start late.
 pub async fn at_once() {
-    occupy(&LIGHT, 0).await;
+    occupy(0).await;
 }
 
 pub trait Scenario {

@@ -22,7 +22,6 @@ pub const CHART_VALUES: &[&str] =
 pub struct ControlPlane {
     pub folder: PathBuf,
     pub port: u16,
-    shares_machine: bool,
     warden: Child,
     servers: Vec<Child>,
 }
@@ -50,29 +49,21 @@ impl ControlPlane {
         Arc::new(plane)
     }
 
-    /// For a run whose times are shown.
-    pub fn on_all_cores() -> Arc<Self> {
-        let mut plane = Self::empty(false);
-        plane.install_chart(CHART_VALUES);
-        plane.start_controllers();
-        Arc::new(plane)
-    }
-
     /// For a scenario that installs the chart itself.
     pub fn without_chart() -> Arc<Self> {
-        let mut plane = Self::empty(true);
+        let mut plane = Self::empty();
         plane.start_controllers();
         Arc::new(plane)
     }
 
     /// With no controller, so that objects stay exactly as they are written.
     pub fn api_server_only() -> Self {
-        let plane = Self::empty(true);
+        let plane = Self::empty();
         plane.install_chart(CHART_VALUES);
         plane
     }
 
-    fn empty(shares_machine: bool) -> Self {
+    fn empty() -> Self {
         let folder = tempfile::Builder::new().prefix("lastcall-sandbox-").tempdir().unwrap().keep();
         let warden = Command::new("sh")
             .args(["-c", WARDEN])
@@ -82,7 +73,7 @@ impl ControlPlane {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut plane = Self { folder, port: free_port(), shares_machine, warden, servers: Vec::new() };
+        let mut plane = Self { folder, port: free_port(), warden, servers: Vec::new() };
         let token = format!("{:032x}", fastrand::u128(..));
         plane.write(
             "tokens.csv",
@@ -185,8 +176,6 @@ impl ControlPlane {
         let mut command = Command::new(tools::kubernetes(program));
         // Collecting garbage less often leaves more of a small machine to the agents.
         command.env_clear().env("GOGC", "600").current_dir(&self.folder).args(arguments.split_whitespace());
-        // Servers that share a machine with many others waste a quarter of their time on waking threads.
-        command.envs(self.shares_machine.then_some(("GOMAXPROCS", "1")));
         let server = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         writeln!(self.warden.stdin.as_ref().unwrap(), "{}", server.id()).unwrap();
         self.servers.push(server);

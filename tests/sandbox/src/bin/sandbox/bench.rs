@@ -88,7 +88,7 @@ pub async fn run(binary: &Path, selected: &[usize], runs: usize) {
     for (name, floor, scenario) in selected.iter().map(|index| &SCENARIOS[*index]) {
         let mut all: Vec<Figures> = Vec::new();
         for _ in 0..runs {
-            let mut figures = scenario(&Bench { binary, plane: ControlPlane::on_all_cores() }).await;
+            let mut figures = scenario(&Bench { binary, plane: ControlPlane::start() }).await;
             let find = |wanted: &str| figures.iter().find(|(figure, _)| *figure == wanted).map(|(_, value)| *value);
             figures.extend(find(BASELINE).zip(find(OURS)).map(|(baseline, ours)| ("times faster", baseline / ours)));
             all.push(figures);

@@ -37,7 +37,7 @@ async fn busy_node(world: &World) -> Machine {
 
 pub async fn run(binary: &Path, picture: Option<&Path>) {
     println!("Starting a real Kubernetes control plane. Kubelets and AWS are simulated.");
-    let plane = ControlPlane::on_all_cores();
+    let plane = ControlPlane::start();
     let (world, baseline) = (World::new(plane.clone(), binary).await, World::new(plane, binary).await);
     let (node, baseline_node) = tokio::join!(busy_node(&world), busy_node(&baseline));
     let agent = world.agent(&node, &[]).await;
