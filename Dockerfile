@@ -3,6 +3,7 @@
 FROM rust:1.95-bookworm AS builder
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY src src
 # Cargo reads every member of the workspace, even one that it does not build.
 COPY tests/sandbox tests/sandbox

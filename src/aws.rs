@@ -1,5 +1,6 @@
 //! The AWS adapter.
 
+mod answers;
 mod autoscaling;
 mod changes;
 mod ec2;
@@ -19,6 +20,7 @@ use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use crate::model::AWS_CALL_TIMEOUT;
 use crate::model::time::{backoff, seconds};
+use answers::OnlyQueryAnswers;
 
 pub use autoscaling::is_load_balancer;
 
@@ -52,10 +54,15 @@ impl Aws {
             .timeout_config(TimeoutConfig::builder().operation_timeout(AWS_CALL_TIMEOUT).build())
             .load()
             .await;
+        macro_rules! query_client {
+            ($sdk:ident) => {
+                $sdk::Client::from_conf($sdk::config::Builder::from(&config).interceptor(OnlyQueryAnswers).build())
+            };
+        }
         Self {
-            autoscaling: aws_sdk_autoscaling::Client::new(&config),
-            target_groups: aws_sdk_elasticloadbalancingv2::Client::new(&config),
-            classic: aws_sdk_elasticloadbalancing::Client::new(&config),
+            autoscaling: query_client!(aws_sdk_autoscaling),
+            target_groups: query_client!(aws_sdk_elasticloadbalancingv2),
+            classic: query_client!(aws_sdk_elasticloadbalancing),
             queue: aws_sdk_sqs::Client::new(&config),
             config,
         }

@@ -455,6 +455,9 @@ impl Machine for Member {
             }
             (Event::Lease(outcome), _) => self.election.record(outcome, now),
             (Event::Aws(call, outcome), _) => {
+                if self.is_alone {
+                    self.is_alone = !self.follower.record_own_call(matches!(outcome, AwsOutcome::Failed(_)), now);
+                }
                 self.worker.record(call, outcome, now, chance);
                 self.collect_replies();
             }

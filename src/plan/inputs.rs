@@ -42,6 +42,11 @@ impl<'a> Inputs<'a> {
         self.call(key)?.error.as_ref()
     }
 
+    /// The same, once more than `tolerated` attempts in a row have failed.
+    pub fn lasting_error(self, key: &CallKey, tolerated: u32) -> Option<&'a String> {
+        self.call(key).filter(|call| call.failures > tolerated)?.error.as_ref()
+    }
+
     pub fn answer(self, action: &Action) -> Option<&'a Answer> {
         self.call(&action.key())?.answer.as_ref()
     }

@@ -12,6 +12,8 @@ use crate::model::{Action, Answer, CallKey, Drain, Event, NodeIdentity, Pod, Que
 
 /// How long after its start an agent keeps its Events back while it has not read its Node.
 const NODE_READ_WAIT: Duration = seconds(10);
+/// In a row, before a plan goes on without a fact.
+const MOST_FAILURES: u32 = 3;
 
 pub struct Reader<'a> {
     pub inputs: Inputs<'a>,
@@ -43,6 +45,17 @@ impl<'a> Reader<'a> {
             None if self.inputs.reached(since) => Err(Unknown::new(what, self.request(action))),
             None => Err(Unknown::pending(what)),
         }
+    }
+
+    /// For a fact that the plan goes on without once it has failed. It stays pending through a passing fault.
+    pub fn read_patiently(&mut self, action: Action, since: Time, what: &str) -> Fact<&'a Answer> {
+        let key = action.key();
+        self.read(action, since, what).map_err(|_| self.unanswered(&key, what))
+    }
+
+    /// Failed only once the fault has lasted.
+    pub fn unanswered(&self, key: &CallKey, what: &str) -> Unknown {
+        Unknown::new(what, self.inputs.lasting_error(key, MOST_FAILURES))
     }
 
     /// Repeats a read, and returns its latest answer.

@@ -21,6 +21,7 @@ async fn assert_finds(world: &World, node: &Machine, flags: &[&str], code: i32, 
 
 #[tokio::test]
 async fn a_sound_set_up_passes_and_nothing_is_changed() {
+    early().await;
     let (world, node) = one_node().await;
     world.add(Balancer::application("web", 30).with(&node.id, 80));
     world.aws.account().queue.send(spot_warning(&node));
@@ -36,6 +37,7 @@ async fn a_sound_set_up_passes_and_nothing_is_changed() {
 
 #[tokio::test]
 async fn each_missing_right_is_named() {
+    early().await;
     let (mut world, node) = one_node().await;
     world.withhold("deployments").await;
     world.add(Balancer::application("web", 30).with(&node.id, 80));
@@ -54,6 +56,7 @@ async fn each_missing_right_is_named() {
 
 #[tokio::test]
 async fn a_hook_that_is_missing_or_anothers_or_too_short_is_found() {
+    early().await;
     let (world, node) = one_node().await;
     world.add(Balancer::application("slow", 300));
     world.aws.account().groups.get_mut(GROUP).unwrap().attached.push("slow".into());
@@ -80,6 +83,7 @@ async fn a_hook_that_is_missing_or_anothers_or_too_short_is_found() {
 
 #[tokio::test]
 async fn mistaken_names_and_unreachable_services_are_found() {
+    early().await;
     let (world, node, other) = two_nodes().await;
     let flags =
         ["--node-name", &other.node, "--target-group=typo", "--queue-url", &format!("{}-typo", world.aws.queue_url())];

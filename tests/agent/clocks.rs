@@ -62,6 +62,7 @@ impl Skewed {
 
 #[tokio::test]
 async fn a_slow_clock_does_not_take_new_pods_for_ones_that_came_after_the_cordon() {
+    early().await;
     let (mut world, node, _spare) = two_nodes().await;
     world.deploy([App::deployment("web", 2).on([&node])]).await;
     let skewed = Skewed::new(&mut world, -180).await;

@@ -75,6 +75,7 @@ async fn front(world: &World, consul: &Consul, filtered: bool) -> (String, Arc<A
 
 #[tokio::test]
 async fn instances_turn_critical_before_their_pods_stop_and_no_service_loses_a_healthy_one() {
+    early().await;
     let ((world, node, spare), consul) = tokio::join!(two_nodes(), Consul::start(json!({})));
     let apps = [App::deployment("mesh", 2), App::deployment("synced", 1), App::stateful_set("store", 1)];
     world.deploy(apps.map(|app| app.on([&node]).service(json!({})).stops_in(seconds(1)))).await;
@@ -122,6 +123,7 @@ async fn instances_turn_critical_before_their_pods_stop_and_no_service_loses_a_h
 
 #[tokio::test]
 async fn a_sibling_that_is_leaving_too_does_not_stand_in_for_a_replacement() {
+    early().await;
     let ((world, node, spare), consul) = tokio::join!(two_nodes(), Consul::start(json!({})));
     world.deploy([App::deployment("mesh", 2).max_surge(2).on([&node]).service(json!({}))]).await;
     let register = async |machine: &Machine, index: usize| {
@@ -251,6 +253,7 @@ async fn a_virtual_node_stays_if_it_has_any_service_or_an_agent_or_its_listing_i
 
 #[tokio::test]
 async fn with_acls_the_documented_policy_drains_and_a_node_with_a_hidden_service_stays() {
+    early().await;
     let acl = json!({"primary_datacenter": "dc1", "acl": {"enabled": true, "default_policy": "deny", "tokens": {"master": ROOT_TOKEN}}});
     let ((world, node), consul) = tokio::join!(one_node(), Consul::start(acl));
     let token = async |name: &str, rules: String| {
@@ -359,6 +362,7 @@ async fn a_full_nodes_instances_take_a_few_requests() {
 
 #[tokio::test]
 async fn dead_nodes_of_this_cluster_are_cleared_even_if_one_was_the_sweeper() {
+    early().await;
     let (world, consul) = tokio::join!(world(), Consul::start(json!({})));
     let machines = world.machines(3).await;
     let mut agents = Vec::new();

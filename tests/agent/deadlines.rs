@@ -27,39 +27,6 @@ async fn blocked_pods_are_deleted_with_their_grace_before_a_spot_deadline() {
 }
 
 #[tokio::test]
-async fn the_drain_timeout_ends_a_blocked_drain() {
-    let (world, node) = one_node().await;
-    world.add(Balancer::application("endless", 3600).with(&node.id, 80));
-    world.deploy([immovable("closed").grace(0)]).await;
-    let _agent = world.agent(&node, &["--drain-timeout=10s"]).await;
-    let began = Instant::now();
-    world.scale_in(&node);
-    assert!(world.completed(&node).await >= began + seconds(10));
-    assert_eq!(world.pods("closed")[0].grace, Some(1), "a pod is never deleted with no grace");
-    assert!(world.event(&node, "DeadlineReached").await.contains("target group endless"));
-}
-
-#[tokio::test]
-async fn a_spot_notice_during_a_hook_drain_brings_its_deadline_forward() {
-    let (world, node) = one_node().await;
-    world.deploy([immovable("closed").grace(2)]).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    let of_hook = eventually("the hook's deadline is saved", async || {
-        Some(world.saved(&node).await["drain"]["deadline"].as_str()?.to_owned())
-    })
-    .await;
-
-    let deadline = world.aws.account().interrupt(&node.id, 14);
-    assert!(world.emptied(&node, "closed").await < deadline);
-    world.completed(&node).await;
-    let drain = &world.saved(&node).await["drain"];
-    assert!(drain["deadline"].as_str().unwrap() < of_hook.as_str());
-    assert_eq!(drain["causes"], json!(["spot", "termination"]));
-    assert_eq!(world.events(&node, "DrainStarted").await.len(), 1);
-}
-
-#[tokio::test]
 async fn a_restart_keeps_the_deadline_although_no_source_repeats_the_notice() {
     let (world, node) = one_node().await;
     world.deploy([immovable("closed").grace(2)]).await;

@@ -3,7 +3,6 @@
 use sandbox::fleet::{self, Departure, Shape};
 
 use crate::support::*;
-use crate::whole_cluster::with_bindings;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/{ns}/leases/lastcall-load-balancers";
 
@@ -23,6 +22,7 @@ async fn nodes_that_drain_together_share_one_pass() {
 
 #[tokio::test]
 async fn at_the_quota_of_groups_the_known_ones_come_first_and_a_new_one_is_still_found() {
+    early().await;
     let (world, node) = one_node().await;
     fleet::make_groups(
         &world,
@@ -183,6 +183,7 @@ async fn an_agent_without_load_balancer_rights_gives_up_the_lease_and_is_served_
 
 #[tokio::test]
 async fn a_lease_from_a_fast_clock_lapses_and_one_that_is_renewed_in_vain_is_passed_by() {
+    early().await;
     for is_renewed in [false, true] {
         let (world, node) = one_node().await;
         world.add(Balancer::application("web", 1).with(&node.id, 80));
@@ -209,7 +210,8 @@ async fn a_lease_from_a_fast_clock_lapses_and_one_that_is_renewed_in_vain_is_pas
 
 #[tokio::test]
 async fn the_pods_of_many_nodes_leave_their_target_groups_within_the_accounts_limits() {
-    let world = with_bindings().await;
+    heavy().await;
+    let world = world().await;
     let machines = world.machines(12).await;
     // Two nodes share each app. With all twelve, each move would have its controller register the others' pods again.
     let apps = Vec::from_iter((0..12).map(|index| format!("app-{index}")));

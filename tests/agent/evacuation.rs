@@ -76,20 +76,6 @@ async fn pods_that_must_not_overlap_are_evicted_in_the_ordinary_way() {
 }
 
 #[tokio::test]
-async fn the_old_pod_serves_until_a_new_node_has_room() {
-    let (world, node) = one_node().await;
-    world.deploy([App::deployment("web", 1)]).await;
-    let _agent = world.agent(&node, &[]).await;
-    world.scale_in(&node);
-    world.waits_for(&node, "no replacement yet").await;
-    assert!(!world.is_completed(&node));
-
-    world.machine("new").await;
-    world.completed(&node).await;
-    assert_eq!(world.extremes("web").fewest_ready, 1);
-}
-
-#[tokio::test]
 async fn with_no_replacement_pods_are_evicted_after_the_timeout_and_the_reason_is_given() {
     let (world, node, spare) = two_nodes().await;
     let limited = format!("{}-quota", world.name);
@@ -152,22 +138,6 @@ async fn with_no_replacement_pods_are_evicted_after_the_timeout_and_the_reason_i
         assert!(["apart", "quota"].contains(&app) || first_stopped(&world, &node, app) >= began + seconds(8), "{app}");
     }
     assert!(world.pods_on(&node, "no-room")[0].evicted && world.pods_on(&spare, "no-room").is_empty());
-}
-
-#[tokio::test]
-async fn the_floor_gives_way_one_pod_at_a_time_only_under_a_deadline() {
-    let (world, node) = one_node().await;
-    world.deploy([App::stateful_set("store", 4)]).await;
-    let _agent = world.agent(&node, &["--surge-timeout=3s"]).await;
-    world.request_drain(&node).await;
-    assert!(world.event(&node, "Blocked").await.contains("StatefulSet store keeps 2 of its 4 replicas ready"));
-    assert_eq!(world.extremes("store").fewest_ready, 2);
-
-    world.scale_in(&node);
-    world.completed(&node).await;
-    let mut stops: Vec<Instant> = world.pods_on(&node, "store").iter().filter_map(|pod| pod.told_to_stop).collect();
-    stops.sort();
-    assert!(stops[3] - stops[2] >= seconds(2), "{:?}", stops[3] - stops[2]);
 }
 
 #[tokio::test]

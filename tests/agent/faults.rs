@@ -23,6 +23,10 @@ const EXPIRED_WATCH: Behaviour = Behaviour::Answer(
     "{\"type\":\"ERROR\",\"object\":{\"kind\":\"Status\",\"status\":\"Failure\",\"reason\":\"Expired\",\"code\":410}}\n",
 );
 
+fn port_of(address: &str) -> u16 {
+    address.rsplit(':').next().unwrap().parse().unwrap()
+}
+
 async fn busy_node(replicas: usize) -> (World, Machine) {
     let (world, node, _spare) = two_nodes().await;
     world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 300).through(Envelope::Bare)]);
@@ -51,6 +55,7 @@ async fn ends_well(world: &World, node: &Machine, replicas: usize) {
 
 #[tokio::test]
 async fn fifty_kills_at_random_moments_harm_nothing() {
+    early().await;
     let seed = fastrand::u64(..);
     println!("the moments come from seed {seed}");
     let (mut random, mut kills) = (fastrand::Rng::with_seed(seed), 0);
@@ -81,37 +86,44 @@ async fn before_kubernetes(world: &World, token: &str, command: &mut Command) ->
     (proxy, kubectl)
 }
 
-/// The service behind `variable` misbehaves from the scale-in until the agent has run into that.
-async fn drain_while(variable: &str, misbehaviour: Behaviour) {
+/// From the scale-in, the service behind `variable` misbehaves in each way in turn, until the agent has run into that.
+async fn drain_while(variable: &str, misbehaviours: &[Behaviour], consul: Option<&Consul>) {
     let (world, node) = busy_node(1).await;
     let mut command = world.command(Some(&node)).await;
     command.args(["run", "--queue-url", &world.aws.queue_url()]).env("AWS_SECRET_ACCESS_KEY", SECRET);
-    let aws_port = world.aws.url.rsplit(':').next().unwrap().parse().unwrap();
-    let (mut _helpers, token) = ((None, None), world.token(&node).await);
+    let (mut _kubectl, token) = (None, world.token(&node).await);
     let proxy = match variable {
         "KUBECONFIG" => {
             let (proxy, kubectl) = before_kubernetes(&world, &token, &mut command).await;
-            _helpers.0 = Some(kubectl);
+            _kubectl = Some(kubectl);
             proxy
         }
         "CONSUL_HTTP_ADDR" => {
-            let consul = _helpers.1.insert(Consul::start(json!({})).await);
+            let consul = consul.unwrap();
             consul.register(&world, "web", Writer::default());
-            let proxy = Proxy::start(consul.address.rsplit(':').next().unwrap().parse().unwrap()).await;
+            let proxy = Proxy::start(port_of(&consul.address)).await;
             command.env(variable, proxy.url()).env("CONSUL_HTTP_TOKEN", SECRET);
             proxy
         }
         _ => {
-            let proxy = Proxy::start(aws_port).await;
+            let proxy = Proxy::start(port_of(&world.aws.url)).await;
             let path = if variable.contains("METADATA") { format!("/imds/{}", node.id) } else { String::new() };
             command.env(variable, proxy.url() + &path);
             proxy
         }
     };
     let agent = Agent::spawn(command, &node.node).ready().await;
-    proxy.behave(misbehaviour);
+    proxy.behave(misbehaviours[0]);
     world.scale_in(&node);
-    until(&format!("the agent runs into {misbehaviour:?}"), async || {
+    // Kubernetes and Consul get a drain for each way, since a drain may not call them again.
+    for (index, misbehaviour) in misbehaviours.iter().enumerate().filter(|_| misbehaviours.len() > 1) {
+        let before = proxy.faults();
+        if index > 0 {
+            proxy.behave(*misbehaviour);
+        }
+        until(&format!("the agent runs into {misbehaviour:?}"), async || proxy.faults() > before).await;
+    }
+    until(&format!("the agent reports {misbehaviours:?}"), async || {
         let has_counted = agent.get("/metrics").await.1.contains("lastcall_call_failures_total{");
         has_counted || world.condition(&node).await["reason"] == "Blocked" || !agent.lines("cannot watch").is_empty()
     })
@@ -121,31 +133,66 @@ async fn drain_while(variable: &str, misbehaviour: Behaviour) {
     assert_eq!([agent.lines(SECRET), agent.lines(&token)].concat(), [] as [Value; 0]);
 }
 
-async fn survives(variable: &str, misbehaviours: &[Behaviour]) {
-    heavy().await;
-    join_all(misbehaviours.iter().map(|misbehaviour| drain_while(variable, *misbehaviour))).await;
+#[tokio::test]
+async fn imds_misbehaves() {
+    drain_while("AWS_EC2_METADATA_SERVICE_ENDPOINT", &MISBEHAVIOURS, None).await;
 }
 
 #[tokio::test]
-async fn imds_and_the_queue_misbehave() {
-    survives("AWS_EC2_METADATA_SERVICE_ENDPOINT", &MISBEHAVIOURS).await;
-    survives("AWS_ENDPOINT_URL_SQS", &MISBEHAVIOURS).await;
+async fn the_queue_misbehaves() {
+    early().await;
+    drain_while("AWS_ENDPOINT_URL_SQS", &MISBEHAVIOURS, None).await;
 }
 
 #[tokio::test]
 async fn auto_scaling_misbehaves() {
-    survives("AWS_ENDPOINT_URL_AUTO_SCALING", &MISBEHAVIOURS).await;
+    drain_while("AWS_ENDPOINT_URL_AUTO_SCALING", &MISBEHAVIOURS, None).await;
 }
 
 #[tokio::test]
 async fn load_balancing_misbehaves() {
-    survives("AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2", &MISBEHAVIOURS).await;
-    survives("AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING", &MISBEHAVIOURS).await;
+    drain_while("AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2", &MISBEHAVIOURS, None).await;
+}
+
+#[tokio::test]
+async fn classic_load_balancing_misbehaves() {
+    drain_while("AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING", &MISBEHAVIOURS, None).await;
 }
 
 #[tokio::test]
 async fn kubernetes_misbehaves_or_expires_the_watches() {
-    survives("KUBECONFIG", &[&MISBEHAVIOURS[..], &[EXPIRED_WATCH]].concat()).await;
+    heavy().await;
+    let misbehaviours = [&MISBEHAVIOURS[..], &[EXPIRED_WATCH]].concat();
+    join_all(misbehaviours.chunks(1).map(|one| drain_while("KUBECONFIG", one, None))).await;
+}
+
+#[tokio::test]
+async fn a_proxys_own_page_does_not_pass_for_a_write_that_returns_nothing() {
+    let (world, node) = one_node().await;
+    world.add(Balancer::application("web", 1).with(&node.id, 80));
+    let (proxy, mut command) = (Proxy::start(port_of(&world.aws.url)).await, world.command(Some(&node)).await);
+    command.arg("run").env("AWS_ENDPOINT_URL", proxy.url());
+    let agent = Agent::spawn(command, &node.node).ready().await;
+    let page_for = |action: &'static str| proxy.behave(Behaviour::AnswerSome(action, 200, "<html>Sign in</html>"));
+    let is_noticed = async |operation: &str| {
+        let fails = async || agent.lines("such as a proxy").iter().any(|line| line["operation"] == operation);
+        until(&format!("{operation} fails"), fails).await;
+        proxy.behave(Behaviour::Forward);
+    };
+    agent.says("start-up is over").await;
+    world.request_drain(&node).await;
+    world.drained(&node).await;
+
+    page_for("Action=RegisterTargets");
+    world.withdraw_drain(&node).await;
+    is_noticed("change_targets").await;
+    world.back_in_service(&node).await;
+    assert!(world.balancer("web").is_registered(&node.id, 80));
+
+    page_for("Action=CompleteLifecycleAction");
+    world.scale_in(&node);
+    is_noticed("complete_hook").await;
+    world.completed(&node).await;
 }
 
 async fn agent_behind(world: &World, node: &Machine, behaviour: Behaviour) -> (Agent, Proxy, Child) {
@@ -208,11 +255,14 @@ async fn a_node_leaves_its_balancers_while_writes_hang() {
 
 #[tokio::test]
 async fn consul_misbehaves() {
-    survives("CONSUL_HTTP_ADDR", &MISBEHAVIOURS).await;
+    heavy().await;
+    let consul = Consul::start(json!({})).await;
+    join_all(MISBEHAVIOURS.chunks(1).map(|one| drain_while("CONSUL_HTTP_ADDR", one, Some(&consul)))).await;
 }
 
 #[tokio::test]
 async fn rotated_credentials_are_picked_up() {
+    early().await;
     let (mut world, node) = busy_node(1).await;
     world.withhold("nothing").await;
     let folder = tempfile::tempdir().unwrap();
@@ -276,7 +326,7 @@ async fn the_largest_and_deepest_messages_fit_under_a_memory_cap() {
 
 #[tokio::test]
 async fn a_hundred_drains_and_returns_and_a_rest_leave_memory_and_descriptors_flat() {
-    at_once().await;
+    at_once();
     let (world, node) = one_node().await;
     world.add(Balancer::application("web", 60).with(&node.id, 30080));
     world.deploy([App::deployment("web", 1)]).await;

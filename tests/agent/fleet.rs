@@ -69,19 +69,20 @@ fn the_largest_cluster_leaves_within_one_spot_notice() {
 #[test]
 fn replies_that_do_not_fit_in_the_config_map_follow_as_others_are_collected() {
     yield_to_scenarios();
-    let mut account = Account::new(15, 15, 400, 1000);
-    account.give_each_node_its_own_port();
-    let mut world = World::new(1, 400, account);
-    world.discover_first();
-    (0..400).for_each(|node| world.scale_in(node, 500));
-    world.run(60_000);
-    assert_eq!(world.account.completed.len(), 400);
+    let crowd = |groups: usize, duration: u64| {
+        let mut account = Account::new(groups, 15, 400, 1000);
+        account.give_each_node_its_own_port();
+        let mut world = World::new(1, 400, account);
+        world.discover_first();
+        (0..400).for_each(|node| world.scale_in(node, 500));
+        world.run(duration);
+        world
+    };
+    assert_eq!(crowd(15, 60_000).account.completed.len(), 400);
 
-    // They leave room for the quota of target groups. Apart, since reading those would take the fleet minutes.
-    let mut at_quota = World::new(1, 1, Account::new(3000, 15, 1, 1000));
-    at_quota.discover_first();
-    let (replies, groups) = (world.api.largest_publication, at_quota.api.largest_publication);
-    assert!(replies > 490_000 && replies + groups < MIB, "{replies} and {groups}");
+    // At the quota of target groups only the start is run, since reading them all takes the fleet minutes.
+    let largest = crowd(3000, 20_000).api.largest_publication;
+    assert!((MIB / 2..MIB).contains(&largest), "{largest}");
 }
 
 #[test]
@@ -221,6 +222,24 @@ fn bad_leaders_one_after_another_do_not_hold_up_a_healthy_node() {
         world.scale_in(0, 1);
         world.run(20_000);
         assert!(world.slowest_out(0..1) <= 15_000, "{mishap:?}, seed {seed}: {}", world.slowest_out(0..1));
+    }
+}
+
+#[test]
+fn a_node_without_rights_that_has_gone_on_alone_asks_the_leader_again() {
+    for seed in 0..20 {
+        let mut world = fleet(seed, 12, 12, 3, 10_000);
+        world.befall(0, Mishap::Denied);
+        world.scale_in(1, 1);
+        world.run(1000);
+        world.scale_in(0, 1);
+        world.api.flaky_percent = 40;
+        for node in 2..12 {
+            world.run(6000);
+            world.api.flaky_percent = 0;
+            world.scale_in(node, 1);
+        }
+        assert!(world.account.completed.contains_key(&0), "seed {seed}");
     }
 }
 

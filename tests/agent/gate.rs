@@ -1,29 +1,48 @@
 //! Other drainers' evictions, through the real gate. `kubectl drain` is the real program; the others are replayed.
 //!
-//! The webhook holds for a whole cluster, so a test that breaks it has a control plane of its own.
+//! The webhook holds for a whole cluster, so these tests take turns on a control plane of their own.
 
 mod drainers;
 mod faults;
 mod server;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use sandbox::gate::Evicted;
+use sandbox::CHART_VALUES;
+use sandbox::gate::{Evicted, WEBHOOK};
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::support::*;
 
+const SECRET: &str = "/api/v1/namespaces/lastcall/secrets/lastcall-gate";
+
+type Turn = MutexGuard<'static, Arc<ControlPlane>>;
+
+/// Waits for the control plane, and gives it back the chart as it is shipped, with no gate.
+async fn take_turn() -> (World, Turn) {
+    static PLANE: LazyLock<Mutex<Arc<ControlPlane>>> = LazyLock::new(|| Mutex::new(ControlPlane::lean()));
+    let plane = PLANE.lock().await;
+    at_once();
+    plane.install_chart(CHART_VALUES);
+    let world = World::new(plane.clone(), binary().as_ref()).await;
+    for left_over in [WEBHOOK, SECRET] {
+        let _ = world.request("DELETE", left_over, Value::Null).await;
+    }
+    (world, plane)
+}
+
 pub struct Cluster {
-    plane: Arc<ControlPlane>,
     world: World,
     port: u16,
     gate: Agent,
+    plane: Turn,
 }
 
 impl Cluster {
     async fn start() -> Self {
-        let world = alone().await;
+        let (world, plane) = take_turn().await;
         let port = world.install_webhook().await;
-        Self { plane: world.plane.clone(), gate: world.gate(port).await, world, port }
+        Self { plane, gate: world.gate(port).await, world, port }
     }
 
     /// A world of its own, whose one node has the apps and an agent.

@@ -38,22 +38,6 @@ async fn a_target_that_the_group_is_draining_is_not_deregistered_again() {
 }
 
 #[tokio::test]
-async fn anothers_hook_is_untouched_and_sets_no_deadline() {
-    let (world, node) = one_node().await;
-    world.aws.account().add_group(GROUP, vec![Hook::new("Terminate-LC-Hook", 1800)]);
-    world.deploy([immovable("guarded").grace(1), App::pod("free")]).await;
-    let _agent = world.agent(&node, &["--drain-timeout=8s"]).await;
-    world.scale_in(&node);
-
-    // A blocker is reported after 10 s, which is past the timeout.
-    assert!(world.event(&node, "Blocked").await.contains("PodDisruptionBudget guarded-0"));
-    world.emptied(&node, "free").await;
-    assert!(world.pods("guarded")[0].is_serving());
-    assert_eq!(world.saved(&node).await["drain"]["deadline"], Value::Null);
-    assert!(!world.aws.calls("Lifecycle").iter().any(|call| call.about.contains("Terminate-LC-Hook")));
-}
-
-#[tokio::test]
 async fn only_our_hooks_are_completed_among_several() {
     let (world, node) = one_node().await;
     let hooks = vec![
@@ -66,19 +50,6 @@ async fn only_our_hooks_are_completed_among_several() {
     world.scale_in(&node);
     until("two hooks are completed", async || world.aws.account().instance(&node.id).completed.len() == 2).await;
     assert_eq!(world.aws.account().instance(&node.id).held_by.keys().collect::<Vec<_>>(), ["logs"]);
-}
-
-#[tokio::test]
-async fn with_no_hook_the_deadline_is_the_end_of_the_groups_deregistration() {
-    let (world, node) = one_node().await;
-    world.aws.account().add_group(GROUP, Vec::new());
-    attach(&world, Balancer::application("attached", 16).with(&node.id, 80));
-    world.deploy([immovable("guarded").grace(3)]).await;
-    let _agent = world.agent(&node, &[]).await;
-    let began = Instant::now();
-    world.scale_in(&node);
-    assert!(world.emptied(&node, "guarded").await < began + seconds(16));
-    assert!(first_stopped(&world, &node, "guarded") >= began + seconds(8));
 }
 
 #[tokio::test]

@@ -50,6 +50,7 @@ async fn a_node_with_an_unusual_name_is_found_by_its_provider_id() {
 
 #[tokio::test]
 async fn a_host_whose_kubelet_never_joined_leaves_its_balancers_and_is_released() {
+    early().await;
     let mut world = world().await;
     world.withhold("nothing").await;
     let host = world.launch("a");

@@ -56,6 +56,7 @@ async fn a_warm_instance_whose_state_lags_has_its_hook_completed() {
 
 #[tokio::test]
 async fn a_traffic_source_counts_as_attached_and_one_of_another_kind_is_named() {
+    early().await;
     let (world, node) = one_node().await;
     world.add(Balancer::application("web", 16).with(&node.id, 80));
     {

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_spot_warning_from_motos_queue_takes_the_node_out_of_motos_balancers() {
-    heavy().await;
+    early().await;
     let moto = Moto::start(include_str!("moto_drain.py")).await;
     let account = async |step: &str| moto.step(&[step]).await;
     let made = account("create").await;

@@ -1,8 +1,8 @@
 //! Who was hurt, what a drain waits for, and how it is steered.
 
-mod habits;
+pub mod habits;
 mod harm;
-mod monitoring;
+pub mod monitoring;
 mod pause;
 
 use std::process::Stdio;
@@ -156,14 +156,4 @@ async fn the_command_that_a_blocker_names_lets_its_pod_go() {
         pod.released.is_some() && pod.evicted && pod.owned,
         "it was detached, and went back to its ReplicaSet first"
     );
-}
-
-/// Each needs a cluster to itself, so they take turns on one.
-#[tokio::test]
-async fn commands_find_the_agents_and_the_dashboard_shows_a_drain() {
-    let first = alone().await;
-    let plane = first.plane.clone();
-    habits::a_command_finds_the_agents_and_their_settings_through_any_context_also_as_a_plugin(first).await;
-    let second = World::new(plane, binary().as_ref()).await;
-    monitoring::every_panel_of_the_dashboard_shows_a_drain_and_its_harm_fires_an_alert(second).await;
 }

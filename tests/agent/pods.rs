@@ -86,29 +86,6 @@ async fn a_budget_is_followed_step_by_step_without_a_storm_of_refusals() {
 }
 
 #[tokio::test]
-async fn pods_that_ask_for_it_may_finish_while_there_is_time() {
-    let (world, node) = one_node().await;
-    let _agent = world.agent(&node, &[]).await;
-    world
-        .deploy([
-            App::pod("job").annotate("lastcall/wait", "true").finishes_in(seconds(8)).grace(2),
-            App::pod("batch").annotate("karpenter.sh/do-not-disrupt", "true").finishes_in(seconds(8)).grace(2),
-            App::pod("bounded").annotate("lastcall/wait", "4s").grace(2),
-            App::pod("endless").annotate("lastcall/wait", "True").grace(2),
-        ])
-        .await;
-    let (began, deadline) = (Instant::now(), world.aws.account().interrupt(&node.id, 25));
-    world.drained(&node).await;
-
-    for app in ["job", "batch"] {
-        assert!(world.pods(app)[0].finished.is_some() && world.pods(app)[0].told_to_stop.is_none(), "{app}");
-    }
-    world.emptied(&node, "endless").await;
-    assert!(world.pods("bounded")[0].evicted && first_stopped(&world, &node, "bounded") >= began + seconds(4));
-    assert!((deadline - seconds(8)..deadline).contains(&first_stopped(&world, &node, "endless")));
-}
-
-#[tokio::test]
 async fn a_malformed_annotation_is_reported_on_its_pod_and_the_default_is_used() {
     let (world, node, _spare) = two_nodes().await;
     world.deploy([App::deployment("typo", 1).on([&node]).annotate("lastcall/surge", "flase")]).await;

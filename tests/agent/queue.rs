@@ -118,6 +118,7 @@ async fn a_receiver_that_dies_between_passing_on_and_deleting_causes_no_second_d
 
 #[tokio::test]
 async fn instances_with_no_agent_are_released_only_if_they_are_ours_and_not_alive() {
+    early().await;
     let (world, machines) = queue_only(3).await;
     let [with_agent, dead, agentless] = &machines[..] else { unreachable!() };
     let (never_joined, of_empty_group, stranger) =

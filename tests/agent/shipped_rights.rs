@@ -18,6 +18,7 @@ fn strings(value: &Value) -> Vec<String> {
 
 #[tokio::test]
 async fn the_iam_policy_holds_exactly_the_calls_of_real_drains() {
+    early().await;
     let (world, node) = one_node().await;
     let never_joined = world.launch("never");
     world.aws.account().add_group(GROUP, vec![Hook::new("lastcall", 300).through(Envelope::Bare)]);

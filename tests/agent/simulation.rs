@@ -90,12 +90,13 @@ fn hook(name: &str) -> Action {
     Action::Complete(HookName { group: "workers".into(), name: name.into() })
 }
 
-/// Each is the real planner with one fault put in.
-const BROKEN: [(Promise, Planner); 13] = [
-    (Promise::OutOfTrafficFirst, |policy, picture, saved, now| {
+/// Each is the real planner with one fault put in, after the seed at which the search for a breach begins.
+/// The seeds only save time, since some of the faults show in few worlds.
+const BROKEN: [(Promise, u64, Planner); 13] = [
+    (Promise::OutOfTrafficFirst, 1454, |policy, picture, saved, now| {
         plan(&Policy { endpoint_hold: seconds(1), ..policy.clone() }, picture, saved, now)
     }),
-    (Promise::BudgetsHold, |policy, picture, saved, now| {
+    (Promise::BudgetsHold, 1458, |policy, picture, saved, now| {
         // Each node goes by the budget's own count alone.
         let mut picture = picture.clone();
         for object in picture.views.values_mut().flat_map(|view| view.objects.iter_mut().flatten()) {
@@ -105,21 +106,21 @@ const BROKEN: [(Promise, Planner); 13] = [
         }
         plan(policy, &picture, saved, now)
     }),
-    (Promise::WhoeverDrains, |policy, picture, saved, now| {
+    (Promise::WhoeverDrains, 1454, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         let is_asked = plan.response.on_request;
         plan.actions.retain(|action| !is_asked || !matches!(action, Action::UpdateNode(_)));
         plan
     }),
-    (Promise::NeverWorse, |policy, picture, saved, now| {
+    (Promise::NeverWorse, 1502, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         plan.actions.retain(|action| !matches!(action, Action::ListNodes(_)));
         plan
     }),
-    (Promise::NeverWorse, |policy, picture, saved, now| {
+    (Promise::NeverWorse, 1453, |policy, picture, saved, now| {
         plan(&Policy { surge_timeout: seconds(3600), ..policy.clone() }, picture, saved, now)
     }),
-    (Promise::NeverEarly, |policy, picture, saved, now| {
+    (Promise::NeverEarly, 1465, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         let only_balancers = plan.waits.iter().all(|wait| wait.kind == WaitKind::LoadBalancer);
         plan.actions.extend(
@@ -131,15 +132,15 @@ const BROKEN: [(Promise, Planner); 13] = [
         );
         plan
     }),
-    (Promise::NeverLate, |policy, picture, saved, now| {
+    (Promise::NeverLate, 1527, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         plan.wake = plan.wake.map(|wake| wake + seconds(2));
         plan
     }),
-    (Promise::MakeBeforeBreak, |policy, picture, saved, now| {
+    (Promise::MakeBeforeBreak, 1452, |policy, picture, saved, now| {
         replacing(policy, picture, saved, now, |change| matches!(change, PodChange::Detach(_)), PodChange::EVICT)
     }),
-    (Promise::BudgetsHold, |policy, picture, saved, now| {
+    (Promise::BudgetsHold, 1450, |policy, picture, saved, now| {
         replacing(
             policy,
             picture,
@@ -149,21 +150,21 @@ const BROKEN: [(Promise, Planner); 13] = [
             PodChange::Delete { grace: seconds(1) },
         )
     }),
-    (Promise::OneFaultStopsOneThing, |policy, picture, saved, now| {
+    (Promise::OneFaultStopsOneThing, 1460, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         let is_blocked = plan.waits.iter().any(|wait| wait.kind.is_blocker());
         plan.actions.retain(|action| !is_blocked || !matches!(action, Action::Heartbeat(_)));
         plan
     }),
-    (Promise::CrashAnywhere, |policy, picture, saved, now| {
+    (Promise::CrashAnywhere, 1611, |policy, picture, saved, now| {
         let mut saved = saved.clone();
         saved.deregistrations.retain(|deregistration| deregistration.since >= picture.since);
         plan(policy, picture, &saved, now)
     }),
-    (Promise::GoodNeighbour, |policy, picture, saved, now| {
+    (Promise::GoodNeighbour, 1452, |policy, picture, saved, now| {
         plan(&Policy { hook_pattern: wildmatch::WildMatch::new("*"), ..policy.clone() }, picture, saved, now)
     }),
-    (Promise::EveryDrainEnds, |policy, picture, saved, now| {
+    (Promise::EveryDrainEnds, 1452, |policy, picture, saved, now| {
         let mut plan = plan(policy, picture, saved, now);
         plan.actions.retain(|action| !matches!(action, Action::ChangePod(_, PodChange::Mark(_))));
         plan
@@ -190,10 +191,7 @@ fn replacing(
 
 #[test]
 fn each_promise_is_caught_when_it_is_broken_on_purpose() {
-    // Where each search begins. They only save time, since some of the faults show in few worlds.
-    const FIRST_SEEDS: [u64; BROKEN.len()] =
-        [1454, 1458, 1454, 1502, 1453, 1465, 1527, 1452, 1450, 1460, 1611, 1452, 1452];
-    for ((promise, planner), first) in BROKEN.into_iter().zip(FIRST_SEEDS) {
+    for (promise, first, planner) in BROKEN {
         let (seed, breach) = first_breach(first..20_000, planner, |broken| broken == promise)
             .unwrap_or_else(|| panic!("{promise:?} was not caught"));
         println!("SEED={seed}: {breach:?}");

@@ -1,13 +1,16 @@
 //! What most scenarios need.
 
-use std::cell::OnceCell;
+use std::sync::Arc;
 pub use std::time::Instant;
 
 pub use sandbox::aws::{Balancer, BalancerKind, Envelope, GROUP, Hook, event, timestamp};
 pub use sandbox::{Agent, App, ControlPlane, Machine, Run, World, eventually, millis, seconds, until};
 pub use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::OnceCell;
 pub use tokio::time::sleep;
+
+use crate::pacing;
+pub use crate::pacing::{at_once, heavy};
 
 pub const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -16,15 +19,34 @@ pub fn binary() -> String {
     std::env::var("AGENT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_lastcall").into())
 }
 
+/// A world on the control plane that most scenarios share, which has both kinds of TargetGroupBinding.
 pub async fn world() -> World {
-    occupy(1).await;
-    World::new(ControlPlane::shared(), binary().as_ref()).await
+    let plane = shared_plane().await;
+    pacing::light().await;
+    World::new(plane, binary().as_ref()).await
+}
+
+/// See [`pacing::early`]. It waits for the control plane first, or the idle machine would let them all start together.
+pub async fn early() {
+    shared_plane().await;
+    pacing::early().await;
+}
+
+async fn shared_plane() -> Arc<ControlPlane> {
+    static SHARED: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+    let start = async || {
+        let first = World::new(ControlPlane::lean(), binary().as_ref()).await;
+        first.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
+        first.define("eks.amazonaws.com", "v1", "TargetGroupBinding").await;
+        first.plane.clone()
+    };
+    SHARED.get_or_init(start).await.clone()
 }
 
 /// A world on a control plane of its own.
 pub async fn alone() -> World {
     heavy().await;
-    World::new(ControlPlane::start(), binary().as_ref()).await
+    World::new(ControlPlane::lean(), binary().as_ref()).await
 }
 
 /// A world with one machine, which is where most scenarios begin.
@@ -39,33 +61,6 @@ pub async fn two_nodes() -> (World, Machine, Machine) {
     let (world, machine) = one_node().await;
     let spare = world.machine("spare").await;
     (world, machine, spare)
-}
-
-const HEAVY_SHARES: u32 = 4;
-/// The scenarios mostly wait, so many run at once. With more, the control plane would take seconds to answer.
-static MACHINE: Semaphore = Semaphore::const_new(13);
-
-thread_local! {
-    /// Each test has a thread of its own.
-    static SHARES: OnceCell<SemaphorePermit<'static>> = const { OnceCell::new() };
-}
-
-/// Waits for shares of the machine, which the test keeps to its end. Only its first call counts.
-async fn occupy(shares: u32) {
-    if SHARES.with(|held| held.get().is_none()) {
-        let permit = MACHINE.acquire_many(shares).await.unwrap();
-        SHARES.with(|held| drop(held.set(permit)));
-    }
-}
-
-/// Comes first in a scenario that loads the machine.
-pub async fn heavy() {
-    occupy(HEAVY_SHARES).await;
-}
-
-/// Comes first in a scenario that mostly waits, for so long that it must not start late.
-pub async fn at_once() {
-    occupy(0).await;
 }
 
 pub trait Scenario {
@@ -171,7 +166,12 @@ impl Scenario for World {
     /// Waits for an Event, and returns its message.
     async fn event(&self, machine: &Machine, reason: &str) -> String {
         eventually(&format!("{} has the Event {reason}", machine.node), async || {
-            Some(self.events(machine, reason).await.pop()?["message"].as_str()?.to_owned())
+            let event = self.events(machine, reason).await.pop();
+            if event.is_none() {
+                // The API server reads every Event in the cluster for each listing.
+                sleep(seconds(1)).await;
+            }
+            Some(event?["message"].as_str()?.to_owned())
         })
         .await
     }

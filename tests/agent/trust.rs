@@ -87,9 +87,8 @@ async fn true_notices_outlast_a_state_that_lags() {
     assert!(world.saved(&stopping).await["drain"]["deadline"].is_string());
 }
 
-#[tokio::test]
-async fn the_iam_policy_covers_this_cluster_and_no_other_and_a_later_group_is_named() {
-    let world = alone().await;
+/// It needs the cluster to itself.
+pub async fn the_iam_policy_covers_this_cluster_and_no_other_and_a_later_group_is_named(world: World) {
     world.define("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding").await;
     let (node, stranger) = (world.machine("a").await, world.launch("stranger"));
     let tagged = Balancer {
@@ -143,6 +142,7 @@ async fn the_iam_policy_covers_this_cluster_and_no_other_and_a_later_group_is_na
 
 #[tokio::test]
 async fn an_agent_with_the_policy_of_version_1_drains_and_check_names_what_it_lacks() {
+    early().await;
     let (world, node) = one_node().await;
     world.aws.account().denied.extend(["ec2:*", "autoscaling:DescribeTrafficSources"].map(String::from));
     world.add(Balancer::application("web", 1).with(&node.id, 80));
@@ -157,6 +157,7 @@ async fn an_agent_with_the_policy_of_version_1_drains_and_check_names_what_it_la
 
 #[tokio::test]
 async fn a_host_whose_identity_names_its_node_drains_and_one_that_does_not_is_told() {
+    early().await;
     let world = world().await;
     let node = Machine { node: "own".into(), ..world.launch("own") };
     world.join(&node).await;

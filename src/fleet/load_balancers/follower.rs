@@ -16,6 +16,8 @@ pub const SILENCE: Duration = seconds(2);
 const SILENCE_A_NODE: Duration = millis(8);
 /// How long a leader gets to show progress. A dead one has been replaced by then.
 const PATIENCE: Duration = seconds(9);
+/// In a row. A node that has gone on alone may lack the rights, so after these it asks the leader again.
+const MOST_OWN_FAILURES: u32 = 3;
 
 #[derive(Default)]
 pub struct Follower {
@@ -25,6 +27,7 @@ pub struct Follower {
     gives_up_at: Time,
     /// A leader or a Lease has answered since the node began to ask.
     has_contact: bool,
+    own_failures: u32,
     watch_at: Time,
     watch_faults: u32,
     /// What is or may be on the Node.
@@ -77,6 +80,17 @@ impl Follower {
     pub fn record_progress(&mut self, now: Time) {
         let pause = self.publication.as_ref().map_or(0, |publication| publication.pause_millis.min(60_000));
         (self.gives_up_at, self.has_contact) = (now + PATIENCE + millis(pause) * 2, true);
+    }
+
+    /// For a call that the node made alone. Returns whether it now waits for the leader again.
+    pub fn record_own_call(&mut self, has_failed: bool, now: Time) -> bool {
+        self.own_failures = if has_failed { self.own_failures.saturating_add(1) } else { 0 };
+        let asks_again = self.own_failures >= MOST_OWN_FAILURES && self.draining_nodes().is_some();
+        if asks_again {
+            self.own_failures = 0;
+            self.record_progress(now);
+        }
+        asks_again
     }
 
     pub fn is_watching(&self, clock: &Clock) -> bool {

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use crate::model::time::{Time, seconds};
 use crate::model::{Action, NodeGroup, Outcome, Pod, names};
-use crate::plan::fact::{Fact, Unknown};
+use crate::plan::fact::Fact;
 use crate::plan::planner::Reader;
 
 /// For each 500 Nodes, since a listing costs the API server in proportion.
 const POLL: Duration = seconds(10);
-/// In a row. A pod that is moved without the listing may end in the wrong zone, so a passing fault is waited out.
-const MOST_FAILURES: u32 = 3;
 const WHAT: &str = "the other Nodes";
 
 /// One listing, with every label that one of `own_pods` depends on, serves them all.
@@ -19,9 +17,7 @@ pub fn read<'a, 'p>(reader: &mut Reader<'a>, own_pods: impl Iterator<Item = &'p 
     let keys = own_pods.flat_map(|pod| pod.placement.keys().cloned());
     let keys: BTreeSet<String> = keys.chain([names::ZONE_LABEL.to_owned()]).collect();
     let list = Action::ListNodes(keys.clone());
-    let failing = reader.inputs.call(&list.key()).filter(|call| call.failures > MOST_FAILURES);
-    let unknown = || Unknown::new(WHAT, failing.and_then(|call| call.error.as_ref()));
-    let answer = reader.read(list.clone(), Time::default(), WHAT).map_err(|_| unknown())?;
+    let answer = reader.read_patiently(list.clone(), Time::default(), WHAT)?;
     match &answer.outcome {
         Outcome::NodeGroups(listed, groups) if listed.is_superset(&keys) => {
             let count: usize = groups.iter().map(|group| group.names.len()).sum();
@@ -29,8 +25,8 @@ pub fn read<'a, 'p>(reader: &mut Reader<'a>, own_pods: impl Iterator<Item = &'p 
             Ok(groups)
         }
         _ => {
-            reader.poll(Duration::ZERO, list);
-            Err(unknown())
+            reader.poll(Duration::ZERO, list.clone());
+            Err(reader.unanswered(&list.key(), WHAT))
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct Quotas<'a> {
 impl<'a> Quotas<'a> {
     /// Quotas that cannot be read are taken to have room.
     pub fn read(reader: &mut Reader<'a>, namespace: &str) -> Fact<Self> {
-        match reader.read(Action::ListQuotas(namespace.to_owned()), Time::default(), WHAT) {
+        match reader.read_patiently(Action::ListQuotas(namespace.to_owned()), Time::default(), WHAT) {
             Ok(answer) => match &answer.outcome {
                 Outcome::Quotas(quotas) => Ok(Self { quotas, read: answer.asked }),
                 _ => Ok(Self::default()),
@@ -46,7 +46,7 @@ impl<'a> Quotas<'a> {
         let Some(full) = self.full_for(pod, std::iter::empty()).filter(|_| !is_moving()) else { return Ok(None) };
         let list = Action::ListQuotas(namespace.clone());
         if let Some(stopped) = reader.inputs.last_stop_in(namespace)
-            && let Err(pending @ Unknown::Pending { .. }) = reader.read(list.clone(), stopped, WHAT)
+            && let Err(pending @ Unknown::Pending { .. }) = reader.read_patiently(list.clone(), stopped, WHAT)
         {
             return Err(pending);
         }

@@ -1,7 +1,5 @@
 //! The gate is never in the way, and leaves nothing behind.
 
-use sandbox::gate::WEBHOOK;
-
 use super::*;
 
 const LONGEST_HOLD_WITHOUT_AGENT: std::time::Duration = seconds(20);
@@ -56,6 +54,7 @@ pub async fn an_eviction_passes_where_there_is_nothing_to_add_or_nobody_to_add_i
     let (pod, began) = (format!("lastcall/{}", pod_of(&world, "own")), Instant::now());
     let held = world.evict_with_retries(&pod).await - began;
     assert!(held >= seconds(15) && held < seconds(60), "with no room, its own pod was held for {held:?}");
+    world.request("DELETE", "/apis/apps/v1/namespaces/lastcall/deployments/own", Value::Null).await.unwrap();
 }
 
 #[tokio::test]

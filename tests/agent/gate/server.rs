@@ -1,12 +1,10 @@
 //! The gate's certificate, its rights, and what it makes of requests that are no reviews.
 
 use k8s_openapi::ByteString;
-use sandbox::gate::WEBHOOK;
 use serde::Deserialize;
 
 use super::*;
 
-const SECRET: &str = "/api/v1/namespaces/lastcall/secrets/lastcall-gate";
 const HOST: &str = "lastcall-gate.lastcall.svc";
 
 /// Calls a replica as the API server would now: trusting only the webhook's `caBundle`.
@@ -27,7 +25,7 @@ fn review(namespace: &str, name: &str) -> String {
 
 #[tokio::test]
 async fn replicas_agree_on_a_certificate_and_take_only_the_api_servers_reviews() {
-    let world = alone().await;
+    let (world, _turn) = take_turn().await;
     let ports = [world.install_webhook().await, sandbox::free_port()];
     let mut gates = tokio::join!(world.start_gate(ports[0]), world.start_gate(ports[1]));
     let both_work = async || {

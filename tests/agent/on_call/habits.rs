@@ -53,6 +53,7 @@ pub async fn a_command_finds_the_agents_and_their_settings_through_any_context_a
 
 #[tokio::test]
 async fn a_failed_check_clears_once_its_fault_is_fixed() {
+    early().await;
     let (mut world, node) = one_node().await;
     world.withhold("pods/eviction").await;
     let agent = started_agent(&world, &node, &["--recheck-interval=2s"]).await;

@@ -4,6 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn the_report_names_just_the_apps_whose_ready_pods_fell() {
+    early().await;
     let (world, node, _spare) = two_nodes().await;
     let apps = [
         App::deployment("evacuated", 2).service(json!({})),

@@ -10,6 +10,7 @@ async fn succeed(world: &World, arguments: &[&str]) -> String {
 
 #[tokio::test]
 async fn a_paused_cluster_keeps_its_hook_alive_and_changes_nothing_but_under_a_spot_notice() {
+    early().await;
     let (world, node, _spare) = two_nodes().await;
     let spot = world.machine("spot").await;
     world.add(Balancer::application("web", 1).with(&node.id, 80));

@@ -107,6 +107,7 @@ fn the_deadline_comes_from_the_hooks() {
         ("under a spot notice", |f| { f.retains = true; f.spot(); }, Some(at(120))),
         ("whose hook would continue", |f| { lose_heartbeats(f, 5); (f.retains, f.elapsed) = (true, 150); }, Some(at(300))),
         ("only another's hook", |f| _ = f.hooks.remove(0), None),
+        ("which --drain-timeout does not apply to", |f| { f.hooks.remove(0); f.policy.drain_timeout = Some(seconds(60)); }, None),
         ("no hook", |f| f.hooks.clear(), Some(at(0))),
         ("but a load balancer", |f| { f.hooks.clear(); f.target("nodes", INSTANCE, Health::Draining); }, Some(at(20))),
     ]);
@@ -160,4 +161,54 @@ fn what_is_given_up_on_is_named() {
         ("a volume that is still waited for", |f| volume(f, 119), ""),
         ("a volume", |f| volume(f, 120), "VolumeStuck on here: volume vol-1 has not detached in 2m, and is no longer waited for"),
     ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_that_its_budget_blocks_is_deleted_with_its_grace_before_whichever_deadline_there_is() {
+    let base = || {
+        let mut facts = held();
+        facts.add_pod(NODE).grace = seconds(3);
+        facts.budget(0);
+        facts
+    };
+    fn timeout(facts: &mut Facts, elapsed: i64) {
+        (facts.policy.drain_timeout, facts.elapsed) = (Some(seconds(60)), elapsed);
+    }
+    fn no_hook(facts: &mut Facts, elapsed: i64) {
+        facts.target("nodes", INSTANCE, Health::Draining);
+        (facts.hooks, facts.elapsed) = (Vec::new(), elapsed);
+    }
+    let grace = |plan: &Plan| plan.actions.iter().find_map(|action| match action {
+        Action::ChangePod(_, PodChange::Delete { grace }) => Some(grace.as_secs()),
+        _ => None,
+    });
+    check(base, grace, &[
+        ("a second early for --drain-timeout", |f| timeout(f, 51), None),
+        ("--drain-timeout", |f| timeout(f, 52), Some(3)),
+        ("never with no grace", |f| { timeout(f, 59); f.pod().grace = seconds(0); }, Some(1)),
+        ("another's hook sets none", |f| { timeout(f, 900); f.hooks.remove(0); }, None),
+        ("a second early for the group's deregistration", |f| no_hook(f, 11), None),
+        ("its end, where there is no hook", |f| no_hook(f, 12), Some(3)),
+        ("a second early for a spot notice", |f| { f.spot(); f.elapsed = 111; }, None),
+        ("a spot notice during the hook", |f| { f.spot(); f.elapsed = 112; }, Some(3)),
+    ]);
+}
+
+#[test]
+fn the_drain_timeout_completes_the_hook_and_names_what_was_left() {
+    let mut facts = Facts { elapsed: 60, ..held() };
+    facts.target("endless", INSTANCE, Health::Draining);
+    facts.policy.drain_timeout = Some(seconds(60));
+    let closing = facts.events().into_iter().find(|event| event.reason == Reason::DeadlineReached).unwrap();
+    assert!(closing.message.contains("target group endless"), "{}", closing.message);
+    assert!(calls(&facts.plan()).contains("Complete lastcall"));
+}
+
+#[test]
+fn a_spot_notice_joins_the_drain_of_a_hook() {
+    let mut facts = held();
+    facts.spot();
+    let drain = facts.plan().saved.drain.unwrap();
+    assert_eq!((drain.started, drain.causes), (at(-9), [Cause::Spot, Cause::Termination].into()));
 }

@@ -81,6 +81,12 @@ fn quota(facts: &mut Facts, free_pods: i64) {
     facts.quotas = vec![Quota { free: vec![("pods".into(), free_pods * 1000)], ..Quota::default() }];
 }
 
+fn quota_listing_fails(facts: &mut Facts, times: usize) {
+    let list = Action::ListQuotas("apps".into());
+    facts.failing.push(list.key().operation);
+    facts.answered = vec![(list, Err("denied".into())); times - 1];
+}
+
 fn refused(facts: &mut Facts, why: &str) {
     facts.detach();
     facts.workloads[0].failure = Some(why.into());
@@ -94,6 +100,8 @@ fn a_full_quota_means_eviction_and_a_pod_gets_its_label_back_first() {
         ("full", |f| quota(f, 0), "Evict"),
         ("full, and it is a load balancer's only endpoint", |f| { quota(f, 0); f.pod().host_ports = vec![80]; f.target("nodes", INSTANCE, Health::Serving); }, "Evict"),
         ("full for another priority class", |f| { quota(f, 0); f.quotas[0].scopes = Selector::equal([("PriorityClass".into(), "high".into())]); }, "Detach"),
+        ("one listing of the quotas has failed", |f| quota_listing_fails(f, 1), "wait: Reading"),
+        ("they cannot be read", |f| quota_listing_fails(f, 4), "Detach"),
         ("just refused", |f| refused(f, "exceeded quota"), "wait: NoReplacement"),
         ("still refused", |f| { refused(f, "exceeded quota"); f.elapsed = 3; }, "Reattach"),
         ("refused by a policy", |f| { refused(f, "denied"); f.spot(); f.elapsed = 84; }, "wait: NoReplacement"),
@@ -233,6 +241,7 @@ fn with_no_room_the_old_pod_serves_for_as_long_as_it_can() {
         ("within the surge timeout", |f| { f.deadline(3600); f.elapsed = 299; }, "wait: NoReplacement"),
         ("under a spot notice", |f| { f.spot(); f.elapsed = 84; }, "wait: NoReplacement"),
         ("until its last moment", |f| { f.spot(); f.elapsed = 85; }, "Delete"),
+        ("a new node has taken it", |f| { f.pods.pop(); f.add_pod("new"); }, "Mark"),
     ]);
 }
 
@@ -327,5 +336,48 @@ fn advice_does_not_stop_an_only_pod_until_another_node_could_take_it() {
     check(base, |plan| (next(plan), plan.waits.iter().any(|wait| wait.why.contains("no other node could take it"))), &[
         ("there is none", |_| {}, ("wait: NoReplacement".to_owned(), true)),
         ("one has come", |f| zones(f, &[&["new"]]), ("Evict".to_owned(), false)),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_minimum_gives_way_one_pod_at_a_time_and_only_under_a_deadline() {
+    let base = || {
+        let mut facts = Facts::draining();
+        facts.workload(WorkloadKind::StatefulSet, &[NODE, NODE, "other", "other"]);
+        facts.pods[2..].iter_mut().for_each(|successor| successor.ready_since = None);
+        facts
+    };
+    fn one_went(facts: &mut Facts, elapsed: i64) {
+        facts.deadline(3600);
+        facts.stored().drain = Some(Drain { started: at(-400), closed: Some(at(-400)), ..Drain::default() });
+        facts.answer_for_pod(PodChange::EVICT, Ok(Outcome::Done));
+        (facts.pod().terminating, facts.elapsed) = (Some(at(600)), elapsed);
+    }
+    check_facts(base, next_for_each, &[
+        ("no deadline", |f| f.elapsed = 900, "wait: MinAvailable, wait: MinAvailable"),
+        ("within the surge timeout", |f| { f.deadline(3600); f.elapsed = 299; }, "wait: MinAvailable, wait: MinAvailable"),
+        ("after it", |f| { f.deadline(3600); f.elapsed = 300; }, "Evict, wait: MinAvailable"),
+        ("which then starts over", |f| one_went(f, 299), "wait: Stopping, wait: MinAvailable"),
+        ("and runs out again", |f| one_went(f, 300), "wait: Stopping, Evict"),
+    ]);
+    assert_eq!(&*base().plan().waits[0].why, "StatefulSet web keeps 2 of its 4 replicas ready");
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pod_that_asks_for_it_may_finish_while_there_is_time() {
+    let base = || {
+        let mut facts = Facts::bare_pod();
+        facts.spot();
+        facts
+    };
+    check(base, next, &[
+        ("by our annotation", |f| { annotate(f, "lastcall/wait", "True"); f.elapsed = 84; }, "wait: Annotation"),
+        ("by Karpenter's", |f| { annotate(f, "karpenter.sh/do-not-disrupt", "true"); f.elapsed = 84; }, "wait: Annotation"),
+        ("it has finished", |f| { annotate(f, "lastcall/wait", "true"); (f.pod().finished, f.elapsed) = (true, 85); }, "nothing"),
+        ("it has not, at its last moment", |f| { annotate(f, "lastcall/wait", "true"); f.elapsed = 85; }, "Delete"),
+        ("for a time", |f| { annotate(f, "lastcall/wait", "4s"); f.elapsed = 3; }, "wait: Annotation"),
+        ("which is over", |f| { annotate(f, "lastcall/wait", "4s"); f.elapsed = 4; }, "Evict"),
     ]);
 }

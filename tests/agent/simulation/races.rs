@@ -126,3 +126,13 @@ fn the_nodes_watch_shows_a_stop_before_the_workloads_watch_shows_an_earlier_repl
 fn a_replacement_on_the_cordoned_node_is_ready_in_one_watch_and_not_in_the_other() {
     run(&Scenario::random(22_640), plan, false).unwrap();
 }
+
+#[test]
+fn a_pod_goes_back_to_its_replica_set_while_it_is_critical_in_consul() {
+    run(&Scenario::random(15_442), plan, false).unwrap();
+}
+
+#[test]
+fn a_sibling_turns_ready_during_the_endpoint_hold_of_a_pod_that_was_not_replaced() {
+    run(&Scenario::random(40_260), plan, false).unwrap();
+}

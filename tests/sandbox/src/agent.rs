@@ -12,7 +12,7 @@ use crate::{eventually, tools, until};
 pub struct Agent {
     child: Child,
     node: String,
-    log: Arc<Mutex<Vec<Value>>>,
+    log: Arc<Mutex<Vec<String>>>,
 }
 
 /// A command that has ended.
@@ -49,23 +49,24 @@ impl Agent {
             .env("LASTCALL_LOG_LEVEL", "debug");
         let mut child = command.kill_on_drop(true).stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        let log: Arc<Mutex<Vec<Value>>> = Arc::default();
+        let log: Arc<Mutex<Vec<String>>> = Arc::default();
         let sink = log.clone();
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                sink.lock().unwrap().push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
+                sink.lock().unwrap().push(line);
             }
         });
         Self { child, node: node.to_owned(), log }
     }
 
     pub fn log(&self) -> Vec<Value> {
-        self.log.lock().unwrap().clone()
+        self.lines("")
     }
 
     /// The lines of the log that hold `text`, in any field.
     pub fn lines(&self, text: &str) -> Vec<Value> {
-        self.log.lock().unwrap().iter().filter(|line| line.to_string().contains(text)).cloned().collect()
+        let parse = |line: &String| serde_json::from_str(line).unwrap_or_else(|_| Value::from(line.as_str()));
+        self.log.lock().unwrap().iter().filter(|line| line.contains(text)).map(parse).collect()
     }
 
     /// Waits for a line that holds `text`.

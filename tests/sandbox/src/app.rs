@@ -32,8 +32,11 @@ impl App {
         Self::new("Deployment", name, replicas).spec(json!({"replicas": replicas}))
     }
 
+    /// Its pods take a second to stop. If a successor of the same name came before the disruption controller had seen
+    /// that, a budget would count it as disrupted for two minutes.
     pub fn stateful_set(name: &str, replicas: usize) -> Self {
-        Self::new("StatefulSet", name, replicas).spec(json!({"replicas": replicas, "podManagementPolicy": "Parallel"}))
+        let spec = json!({"replicas": replicas, "podManagementPolicy": "Parallel"});
+        Self::new("StatefulSet", name, replicas).spec(spec).stops_in(seconds(1))
     }
 
     pub fn replica_set(name: &str, replicas: usize) -> Self {

@@ -55,7 +55,8 @@ impl Consul {
         let mut command = Command::new(tools::consul());
         command
             .env_clear()
-            .args(["agent", "-dev", "-config-file"])
+            .env("GOMAXPROCS", "1")
+            .args(["agent", "-dev", "-log-level=err", "-config-file"])
             .arg(file.path())
             .stdout(Stdio::null())
             .kill_on_drop(true);

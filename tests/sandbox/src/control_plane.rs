@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -19,9 +19,15 @@ const WARDEN: &str = r#"while read -r pid; do pids="$pids $pid"; done; kill -9 $
 pub const CHART_VALUES: &[&str] =
     &["queueUrl=https://sqs.invalid/111122223333/lastcall", "consul.address=consul.invalid"];
 
+const LEAN_API_SERVER: &str = "--enable-priority-and-fairness=false --max-requests-inflight=0 \
+    --max-mutating-requests-inflight=0";
+const LEAN_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,endpointslice,resourcequota,\
+    garbagecollector,podgc,attachdetach,persistentvolume-binder";
+
 pub struct ControlPlane {
     pub folder: PathBuf,
     pub port: u16,
+    is_lean: bool,
     warden: Child,
     servers: Vec<Child>,
 }
@@ -37,33 +43,32 @@ pub fn free_port() -> u16 {
 }
 
 impl ControlPlane {
-    /// The one that most tests share, each with its own nodes and namespace.
-    pub fn shared() -> Arc<Self> {
-        static SHARED: OnceLock<Arc<ControlPlane>> = OnceLock::new();
-        SHARED.get_or_init(Self::start).clone()
+    /// With Kubernetes' defaults, which is what the benchmark measures.
+    pub fn start() -> Arc<Self> {
+        Self::empty(false).with_chart().with_controllers()
     }
 
-    pub fn start() -> Arc<Self> {
-        let mut plane = Self::api_server_only();
-        plane.start_controllers();
-        Arc::new(plane)
+    /// For tests: without what takes processor time and decides nothing in them, such as the controllers' Events.
+    pub fn lean() -> Arc<Self> {
+        Self::empty(true).with_chart().with_controllers()
     }
 
     /// For a scenario that installs the chart itself.
     pub fn without_chart() -> Arc<Self> {
-        let mut plane = Self::empty();
-        plane.start_controllers();
-        Arc::new(plane)
+        Self::empty(true).with_controllers()
     }
 
     /// With no controller, so that objects stay exactly as they are written.
-    pub fn api_server_only() -> Self {
-        let plane = Self::empty();
-        plane.install_chart(CHART_VALUES);
-        plane
+    pub fn api_server_only() -> Arc<Self> {
+        Arc::new(Self::empty(true).with_chart())
     }
 
-    fn empty() -> Self {
+    fn with_chart(self) -> Self {
+        self.install_chart(CHART_VALUES);
+        self
+    }
+
+    fn empty(is_lean: bool) -> Self {
         let folder = tempfile::Builder::new().prefix("lastcall-sandbox-").tempdir().unwrap().keep();
         let warden = Command::new("sh")
             .args(["-c", WARDEN])
@@ -73,11 +78,14 @@ impl ControlPlane {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut plane = Self { folder, port: free_port(), warden, servers: Vec::new() };
+        let mut plane = Self { folder, port: free_port(), is_lean, warden, servers: Vec::new() };
         let token = format!("{:032x}", fastrand::u128(..));
         plane.write(
             "tokens.csv",
-            format!("{token},admin,admin,system:masters\n{token}-host,lastcall:node:own,own,lastcall:nodes\n"),
+            format!(
+                "{token},admin,admin,system:masters\n{token}-host,lastcall:node:own,own,lastcall:nodes\n\
+                 {token}-controllers,controllers,controllers,controllers\n"
+            ),
         );
         plane.write("admin.json", plane.kubeconfig(plane.port, &token, "default"));
         plane.start_api_server();
@@ -105,8 +113,9 @@ impl ControlPlane {
                  --service-account-issuer=https://sandbox.invalid --service-account-key-file=apiserver.key \
                  --service-account-signing-key-file=apiserver.key --service-cluster-ip-range=10.96.0.0/16 \
                  --disable-admission-plugins=TaintNodesByCondition,ServiceAccount \
-                 --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0",
-                self.port
+                 --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0 {}",
+                self.port,
+                if self.is_lean { LEAN_API_SERVER } else { "" }
             ),
         );
         let began = Instant::now();
@@ -119,26 +128,33 @@ impl ControlPlane {
         }
     }
 
-    fn start_controllers(&mut self) {
+    fn with_controllers(mut self) -> Arc<Self> {
+        let user = if self.is_lean { "controllers" } else { "admin" };
+        if self.is_lean {
+            self.apply(serde_saphyr::from_multiple(include_str!("controllers.yaml")).unwrap());
+        }
+        self.write("controllers.json", self.kubeconfig(self.port, &self.token_of(user), "default"));
         let common = "--leader-elect=false --secure-port=0";
         // No stand-in kubelet renews a Lease. The others write to each namespace, Node or policy, and nothing reads that.
-        let controllers = "*,-nodelifecycle,-root-ca-cert-publisher,-ttl,-validatingadmissionpolicy-status-controller";
+        let all = "*,-nodelifecycle,-root-ca-cert-publisher,-ttl,-validatingadmissionpolicy-status-controller";
+        let controllers = if self.is_lean { LEAN_CONTROLLERS } else { all };
         self.spawn(
             "kube-controller-manager",
             &format!(
-                "{common} --kubeconfig=admin.json --controllers={controllers} --kube-api-qps=1000 --kube-api-burst=2000"
+                "{common} --kubeconfig=controllers.json --controllers={controllers} --kube-api-qps=1000 --kube-api-burst=2000"
             ),
         );
         // A pod's preferred node outweighs every other score, so that a scenario can place pods that may still move.
         let scheduler = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": "admin.json", "qps": 1000, "burst": 2000},
+            "clientConnection": {"kubeconfig": "controllers.json", "qps": 1000, "burst": 2000},
             "percentageOfNodesToScore": 100,
             "profiles": [{"plugins": {"multiPoint": {"enabled": [{"name": "NodeAffinity", "weight": 100}]}}}],
         });
         self.write("scheduler.json", scheduler.to_string());
         self.spawn("kube-scheduler", &format!("{common} --config=scheduler.json"));
+        Arc::new(self)
     }
 
     /// Applies the chart's RBAC and admission policies. The sandbox starts the agents and the gate itself.
@@ -153,13 +169,7 @@ impl ControlPlane {
 
     pub fn apply(&self, items: Vec<Value>) {
         self.write("applied.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
-        tools::run(self.kubectl().args([
-            "apply",
-            "--server-side",
-            "--force-conflicts",
-            "--validate=false",
-            "--filename=applied.json",
-        ]));
+        tools::run(self.kubectl().args(["apply", "--server-side", "--force-conflicts", "--filename=applied.json"]));
     }
 
     pub fn chart(values: &[&str]) -> Vec<Value> {
@@ -176,6 +186,11 @@ impl ControlPlane {
         let mut command = Command::new(tools::kubernetes(program));
         // Collecting garbage less often leaves more of a small machine to the agents.
         command.env_clear().env("GOGC", "600").current_dir(&self.folder).args(arguments.split_whitespace());
+        if self.is_lean {
+            command.env("GODEBUG", "gcshrinkstackoff=1,madvdontneed=0");
+            // With one thread, none spins in search of work. The API server needs more to answer in time.
+            command.envs((program != "kube-apiserver").then_some(("GOMAXPROCS", "1")));
+        }
         let server = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         writeln!(self.warden.stdin.as_ref().unwrap(), "{}", server.id()).unwrap();
         self.servers.push(server);

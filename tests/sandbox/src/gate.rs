@@ -35,8 +35,8 @@ impl World {
             json!({"name": "lastcall-gate", "namespace": "lastcall"}),
             json!({"type": "ExternalName", "externalName": "localhost"}),
         );
-        self.create(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})).await;
-        self.plane.apply(vec![Self::webhook_configuration(port)]);
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
+        self.plane.apply(vec![service, Self::webhook_configuration(port)]);
         port
     }
 

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 pub use agent::{Agent, Run};
 pub use app::App;
-pub use control_plane::{ControlPlane, free_port};
+pub use control_plane::{CHART_VALUES, ControlPlane, free_port};
 pub use kubelet::{Extremes, PodRecord, Records};
 pub use proxy::{Behaviour, Proxy};
 pub use world::{Machine, World, request};

@@ -1,5 +1,8 @@
 //! Stands between the agent and a service, and misbehaves when told to.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -20,24 +23,27 @@ pub enum Behaviour {
 pub struct Proxy {
     pub port: u16,
     behaviour: watch::Sender<Behaviour>,
+    faults: Arc<AtomicUsize>,
 }
 
 impl Proxy {
     /// Forwards to a port on loopback, for as long as the runtime lasts.
     pub async fn start(behind: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let proxy =
-            Self { port: listener.local_addr().unwrap().port(), behaviour: watch::Sender::new(Behaviour::Forward) };
-        let behaviour = proxy.behaviour.clone();
+        let port = listener.local_addr().unwrap().port();
+        let proxy = Self { port, behaviour: watch::Sender::new(Behaviour::Forward), faults: Arc::default() };
+        let Self { behaviour, faults, .. } = proxy.clone();
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
                 let mut changes = behaviour.subscribe();
-                let now = *changes.borrow_and_update();
+                let (now, faults) = (*changes.borrow_and_update(), faults.clone());
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
                         _ = changes.changed() => {}
-                        _ = serve(near, behind, now) => {}
+                        _ = serve(near, behind, now) => {
+                            faults.fetch_add((now != Behaviour::Forward).into(), Ordering::Relaxed);
+                        }
                     }
                 });
             }
@@ -48,6 +54,11 @@ impl Proxy {
     /// Also drops the connections that are open.
     pub fn behave(&self, behaviour: Behaviour) {
         self.behaviour.send_replace(behaviour);
+    }
+
+    /// How many connections have met a misbehaviour to its end. One that hangs ends when its client gives up.
+    pub fn faults(&self) -> usize {
+        self.faults.load(Ordering::Relaxed)
     }
 
     pub fn url(&self) -> String {
@@ -63,7 +74,7 @@ async fn serve(mut near: TcpStream, behind: u16, behaviour: Behaviour) -> std::i
             far.set_nodelay(true)?;
             tokio::io::copy_bidirectional(&mut near, &mut far).await?;
         }
-        Behaviour::Hang => std::future::pending().await,
+        Behaviour::Hang => _ = tokio::io::copy(&mut near, &mut tokio::io::sink()).await?,
         Behaviour::Reset => near.set_zero_linger()?,
         Behaviour::Answer(status, body) => {
             near.read_u8().await?;

@@ -29,8 +29,8 @@ pub fn is_critical(inputs: Inputs<'_>, pod: &Pod) -> bool {
 
 /// Why the drain does not wait for Consul, if it does not.
 pub fn trouble(inputs: Inputs<'_>) -> Option<String> {
-    let calls = [CallKey::CONSUL_CATALOG, CallKey::CONSUL_HEALTH].into_iter().filter_map(|key| inputs.call(&key));
-    let error = calls.filter(|call| call.failures > MOST_FAILURES).find_map(|call| call.error.clone());
+    let calls = [CallKey::CONSUL_CATALOG, CallKey::CONSUL_HEALTH];
+    let error = calls.iter().find_map(|key| inputs.lasting_error(key, MOST_FAILURES)).cloned();
     error.or_else(|| (inputs.picture.consul.delay > LONGEST_DELAY).then(|| "Consul answers too slowly".to_owned()))
 }
 

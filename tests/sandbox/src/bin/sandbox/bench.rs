@@ -61,6 +61,7 @@ scenarios! {
     "fleet-warm", Some(2.5) => |bench| scale::fleet(bench, SURVEYED),
     "relay", None => scale::relay,
     "commands", None => scale::commands,
+    "check-200", None => scale::check_of_many_apps,
     "setup", None => scale::setup,
     "pods-1", Some(2.0) => |bench| drains::free_pods(bench, 1),
     "pods-250", Some(2.0) => |bench| drains::free_pods(bench, 250),

@@ -155,6 +155,17 @@ pub async fn commands(bench: &Bench<'_>) -> Figures {
     figures
 }
 
+/// Each of 200 nodes has an app of its own, so each has to be planned.
+pub async fn check_of_many_apps(bench: &Bench<'_>) -> Figures {
+    let world = bench.world().await;
+    let app = |machine: &Machine| App::deployment(&machine.node, 1).service(json!({})).on([machine]);
+    world.deploy(world.machines(200).await.iter().map(app)).await;
+    let (began, before) = (Instant::now(), world.plane.cpu_seconds());
+    let run = world.lastcall(&["check", "--remote"]).await;
+    assert!(run.stdout.contains("200 apps would move without harm"), "{run:?}");
+    vec![("check, s", began.elapsed().as_secs_f64()), ("control plane's CPU, s", world.plane.cpu_seconds() - before)]
+}
+
 /// With 100 Auto Scaling groups, on moto, whose own time is most of it.
 pub async fn setup(bench: &Bench<'_>) -> Figures {
     const CREATE: &str = "import boto3, sys
