@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::execute::execute;
@@ -33,7 +33,8 @@ struct Io {
     services: Arc<Services>,
     events: UnboundedSender<Event>,
     clients: Mutex<BTreeMap<ClientId, (Instance, UnboundedSender<Observation>)>>,
-    first_discovery_over: Notify,
+    /// Takes whether this agent made the first discovery, once that is over.
+    first_discovery: Mutex<Option<oneshot::Sender<bool>>>,
 }
 
 /// One drain's connection.
@@ -46,7 +47,7 @@ impl LoadBalancers {
     pub fn start(services: Arc<Services>, own: &Instance, may_share: bool) -> Self {
         let member = Member::new(&own.id, Scope::of(own, &services.policy), may_share, fastrand::u64(..));
         let (events, inbox) = unbounded_channel();
-        let io = Arc::new(Io { services, events, clients: Mutex::default(), first_discovery_over: Notify::new() });
+        let io = Arc::new(Io { services, events, clients: Mutex::default(), first_discovery: Mutex::default() });
         let (caller, watcher) = (io.clone(), io.clone());
         let task = drive(
             member,
@@ -65,9 +66,12 @@ impl LoadBalancers {
     }
 
     /// Learns which groups hold the cluster's nodes, unless another agent is at it or, without `is_repeat`, has done it.
-    pub async fn discover_cluster(&self, is_repeat: bool) {
+    /// Returns whether this agent did.
+    pub async fn discover_cluster(&self, is_repeat: bool) -> bool {
+        let (sender, was_own) = oneshot::channel();
+        *self.io.first_discovery.lock().unwrap_or_else(PoisonError::into_inner) = Some(sender);
         self.io.send(Event::DiscoverCluster { is_repeat });
-        self.io.first_discovery_over.notified().await;
+        was_own.await.unwrap_or(false)
     }
 }
 
@@ -101,7 +105,9 @@ impl Io {
                 }
                 let _ = self.clients().get(&client)?.1.send(news);
             }
-            Call::Log(Change::FirstDiscoveryOver) => self.first_discovery_over.notify_one(),
+            Call::Log(Change::FirstDiscoveryOver { was_own }) => {
+                let _ = self.first_discovery.lock().unwrap_or_else(PoisonError::into_inner).take()?.send(was_own);
+            }
             Call::Log(Change::Leading) => tracing::debug!("making the fleet's load balancer calls"),
             Call::Log(Change::Resigned { is_failing: false }) => {
                 tracing::debug!("no longer making the fleet's load balancer calls")

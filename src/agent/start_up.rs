@@ -51,8 +51,8 @@ impl StartUp {
         sleep(self.pause).await;
         let _sweeper = JoinSet::from_iter((!dry_run).then(|| consul_sweep::run(services.clone(), instance.id.clone())));
         let mut failed = self.check(&BTreeSet::new()).await;
-        if !dry_run && !candidates(&services.kubernetes).await.whole {
-            load_balancers.discover_cluster(false).await;
+        // Each try of a right is a deregistration, and the account has few of those. So only one agent makes them.
+        if !dry_run && !candidates(&services.kubernetes).await.whole && load_balancers.discover_cluster(false).await {
             services.reporter.metrics.show_denied(&Box::pin(recheck::find_denied(services)).await);
         }
         tracing::debug!("start-up is over");

@@ -86,7 +86,7 @@ pub enum Change {
     Leading,
     Resigned { is_failing: bool },
     Alone,
-    FirstDiscoveryOver,
+    FirstDiscoveryOver { was_own: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,6 +116,8 @@ pub struct Member {
     /// Since when it has had questions, and when it last had one.
     active: Option<(Time, Time)>,
     first: Option<First>,
+    /// This agent has begun the search for `first` itself.
+    has_searched: bool,
     election: Election,
     banned_until: Time,
     term: Option<Term>,
@@ -141,6 +143,7 @@ impl Member {
             active: None,
             spread: None,
             first: None,
+            has_searched: false,
             election: Election::new(Office::LOAD_BALANCERS, identity),
             banned_until: Time::default(),
             term: None,
@@ -312,10 +315,10 @@ impl Member {
         match &self.first {
             Some(First::Ending) if self.ending.is_none() && (self.election.is_idle() || self.can_lead()) => {
                 self.first = None;
-                calls.push(Call::Log(Change::FirstDiscoveryOver));
+                calls.push(Call::Log(Change::FirstDiscoveryOver { was_own: std::mem::take(&mut self.has_searched) }));
             }
             Some(First::Wanted { .. }) if self.term.is_some() => {
-                self.first = Some(First::ListingCluster);
+                (self.first, self.has_searched) = (Some(First::ListingCluster), true);
                 calls.push(Call::ListCluster);
             }
             _ => {}

@@ -130,12 +130,17 @@ async fn a_fleet_that_starts_together_makes_one_round_of_aws_calls() {
     heavy().await;
     let world = world().await;
     let machines = world.machines(12).await;
-    fleet::make_groups(&world, &machines, Shape { candidates: 10, others: 0, used: 6, ..Shape::TWENTY });
+    fleet::make_groups(&world, &machines, Shape { candidates: 60, others: 0, used: 6, ..Shape::TWENTY });
     for agent in &world.agents(&machines, &[]).await {
         agent.says("start-up is over").await;
     }
-    // Each on its own, they would make over 300. A slow start may see a second round, and each looks for a launch hook.
-    assert!(world.aws.calls("").len() < 150, "{} calls", world.aws.calls("").len());
+    // Each on its own, they would make over 900. A slow start may see a second round, and each looks for a launch hook.
+    // The groups that are not found are those of other scenarios' TargetGroupBindings.
+    let calls = world.aws.calls("").iter().filter(|call| call.error != Some("TargetGroupNotFound")).count();
+    assert!(calls < 250, "{calls} calls");
+    let used = world.aws.account().balancers.values().find(|group| group.holds(&machines[0].id)).unwrap().arn();
+    let tries = world.aws.calls("DeregisterTargets").iter().filter(|call| call.about.contains(&used)).count();
+    assert!((1..=4).contains(&tries), "the right to deregister from one group was tried {tries} times");
     let most = machines.iter().map(|machine| world.plane.requests_of(&machine.node).len()).max().unwrap();
     assert!(most <= 50, "{most} requests");
 }
