@@ -9,8 +9,7 @@ COPY src src
 COPY tests/sandbox tests/sandbox
 # The published chart's OCI reference, for the `helm install` line that the binary prints.
 ARG LASTCALL_CHART
-RUN cargo rustc --release --locked -p lastcall --bin lastcall -- -C target-feature=+crt-static \
-    && install -D target/release/lastcall /out/lastcall
+RUN cargo static && install -D target/release/lastcall /out/lastcall
 
 FROM scratch
 LABEL org.opencontainers.image.title="lastcall" org.opencontainers.image.licenses="Apache-2.0"

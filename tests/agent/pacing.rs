@@ -27,7 +27,6 @@ fn has_begun() -> bool {
 }
 
 fn begin(permit: Option<SemaphorePermit<'static>>) {
-    eprintln!("START {} {}", std::thread::current().name().unwrap(), jiff::Timestamp::now().as_second());
     PLACE.with(|place| drop(place.set(permit)));
 }
 

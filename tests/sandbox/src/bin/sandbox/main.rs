@@ -44,33 +44,27 @@ enum Mode {
 #[tokio::main]
 async fn main() {
     match Mode::parse() {
-        Mode::Demo { picture } => demo::run(&build_agent(&["build"]), picture.as_deref()).await,
+        Mode::Demo { picture } => demo::run(&build_agent(&["build", "--bin=lastcall"], "debug"), picture.as_deref()).await,
         Mode::Bench { only, runs, binary } => {
             let selected =
                 bench::select(&only).unwrap_or_else(|why| Mode::command().error(ErrorKind::InvalidValue, why).exit());
-            let binary = binary.map_or_else(|| build_agent(RELEASE), |path| path.canonicalize().unwrap());
+            let binary = binary.map_or_else(|| build_agent(&["static"], "release"), |path| path.canonicalize().unwrap());
             bench::run(&binary, &selected, runs.max(1)).await
         }
         Mode::Serve { listen, control } => serve::run(&listen, &control).await,
     }
 }
 
-/// As it is shipped: static, and without the features that the sandbox adds to shared crates.
-const RELEASE: &[&str] = &["rustc", "--release", "--package=lastcall", "--", "-C", "target-feature=+crt-static"];
-
-fn build_agent(arguments: &[&str]) -> PathBuf {
+fn build_agent(arguments: &[&str], profile: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(sandbox::tools::checkout());
-    cargo.args(&arguments[..1]).args(["--bin=lastcall", "--message-format=json-render-diagnostics"]);
-    cargo.args(&arguments[1..]);
+    cargo.current_dir(sandbox::tools::checkout()).args(arguments);
     // What `cargo run` set for this program would make build scripts run again.
     for (name, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
     {
         cargo.env_remove(name);
     }
-    let artifacts = sandbox::tools::run(cargo.stderr(Stdio::inherit()));
-    let executable =
-        |line: &str| Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into());
-    artifacts.lines().find_map(executable).expect("cargo names the binary")
+    sandbox::tools::run(cargo.stderr(Stdio::inherit()));
+    let own = std::env::current_exe().expect("this program has a path");
+    own.ancestors().nth(2).expect("it is in the target folder").join(profile).join("lastcall")
 }
