@@ -63,6 +63,7 @@ pub async fn run(settings: &Settings, access: &Access, node: &str, scenario: Sce
 }
 
 pub(super) async fn settle(engine: &mut Engine) {
+    engine.books.picture.is_one_look = true;
     let mut next_word = Time::now() + seconds(2);
     loop {
         engine.step().await;

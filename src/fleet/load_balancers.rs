@@ -458,7 +458,8 @@ impl Machine for Member {
             }
             (Event::Lease(outcome), _) => self.election.record(outcome, now),
             (Event::Aws(call, outcome), _) => {
-                if self.is_alone {
+                // A search would have to start over, and the leader has been asked for it in any case.
+                if self.is_alone && self.clients.searches().is_empty() {
                     self.is_alone = !self.follower.record_own_call(matches!(outcome, AwsOutcome::Failed(_)), now);
                 }
                 self.worker.record(call, outcome, now, chance);

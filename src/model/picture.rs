@@ -64,6 +64,8 @@ pub struct Picture {
     pub foreign_eviction: Option<(Time, Time)>,
     /// From 0 to 1, and fixed for the process: its place among nodes that drain together.
     pub chance: f64,
+    /// A command looks once and then reports, so it waits out no fault.
+    pub is_one_look: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

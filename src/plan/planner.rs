@@ -55,7 +55,8 @@ impl<'a> Reader<'a> {
 
     /// Failed only once the fault has lasted.
     pub fn unanswered(&self, key: &CallKey, what: &str) -> Unknown {
-        Unknown::new(what, self.inputs.lasting_error(key, MOST_FAILURES))
+        let tolerated = if self.inputs.picture.is_one_look { 0 } else { MOST_FAILURES };
+        Unknown::new(what, self.inputs.lasting_error(key, tolerated))
     }
 
     /// Repeats a read, and returns its latest answer.

@@ -239,4 +239,5 @@ async fn the_pods_of_many_nodes_leave_their_target_groups_within_the_accounts_li
     assert!(!world.aws.calls("DeregisterTargets").is_empty());
     let throttled = world.aws.calls("").iter().filter(|call| call.error == Some("ThrottlingException")).count();
     assert!(throttled <= 10, "{throttled} throttled");
+    world.unbind().await;
 }

@@ -86,6 +86,12 @@ async fn before_kubernetes(world: &World, token: &str, command: &mut Command) ->
     (proxy, kubectl)
 }
 
+async fn failures(agent: &Agent) -> u32 {
+    let metrics = agent.get("/metrics").await.1;
+    let counts = metrics.lines().filter(|line| line.starts_with("lastcall_call_failures_total{"));
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+}
+
 /// From the scale-in, the service behind `variable` misbehaves in each way in turn, until the agent has run into that.
 async fn drain_while(variable: &str, misbehaviours: &[Behaviour], consul: Option<&Consul>) {
     let (world, node) = busy_node(1).await;
@@ -117,14 +123,15 @@ async fn drain_while(variable: &str, misbehaviours: &[Behaviour], consul: Option
     world.scale_in(&node);
     // Kubernetes and Consul get a drain for each way, since a drain may not call them again.
     for (index, misbehaviour) in misbehaviours.iter().enumerate().filter(|_| misbehaviours.len() > 1) {
-        let before = proxy.faults();
         if index > 0 {
             proxy.behave(*misbehaviour);
         }
-        until(&format!("the agent runs into {misbehaviour:?}"), async || proxy.faults() > before).await;
+        let (met, counted) = (proxy.faults(), failures(&agent).await);
+        let has_counted = async || proxy.faults() > met && failures(&agent).await > counted;
+        until(&format!("the agent counts {misbehaviour:?} as a failure"), has_counted).await;
     }
     until(&format!("the agent reports {misbehaviours:?}"), async || {
-        let has_counted = agent.get("/metrics").await.1.contains("lastcall_call_failures_total{");
+        let has_counted = failures(&agent).await > 0;
         has_counted || world.condition(&node).await["reason"] == "Blocked" || !agent.lines("cannot watch").is_empty()
     })
     .await;

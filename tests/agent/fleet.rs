@@ -78,7 +78,9 @@ fn replies_that_do_not_fit_in_the_config_map_follow_as_others_are_collected() {
         world.run(duration);
         world
     };
-    assert_eq!(crowd(15, 60_000).account.completed.len(), 400);
+    let World { account, api, .. } = crowd(15, 60_000);
+    assert_eq!(account.completed.len(), 400);
+    assert!(api.largest_publication > 490_000, "the replies took only {} bytes", api.largest_publication);
 
     // At the quota of target groups only the start is run, since reading them all takes the fleet minutes.
     let largest = crowd(3000, 20_000).api.largest_publication;

@@ -149,6 +149,15 @@ async fn a_quota_that_could_not_be_read_does_not_take_an_app_down_under_a_spot_n
 }
 
 #[tokio::test]
+async fn plan_takes_a_quota_that_it_may_not_read_to_have_room() {
+    let (mut world, node, _spare) = two_nodes().await;
+    world.withhold("resourcequotas").await;
+    world.deploy([App::deployment("web", 1).on([&node])]).await;
+    let run = Run::of(world.command(Some(&node)).await.args(["plan", &node.node, "-o", "json"])).await;
+    assert_eq!((run.code, &run.json()["pods"][0]["fate"]), (0, &json!("evacuate")), "{run:?}");
+}
+
+#[tokio::test]
 async fn a_replacement_that_needs_the_old_pods_lease_gets_it_within_max_unavailable() {
     let (world, node, _spare) = two_nodes().await;
     let app = |name: &str| App::deployment(name, 1).on([&node]).needs_lease();

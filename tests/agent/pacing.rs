@@ -2,6 +2,7 @@
 //! takes seconds to answer and the product's own timeouts run out.
 
 use std::cell::OnceCell;
+use std::time::Instant;
 
 use sandbox::{millis, seconds};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
@@ -30,19 +31,20 @@ fn begin(permit: Option<SemaphorePermit<'static>>) {
     PLACE.with(|place| drop(place.set(permit)));
 }
 
-/// The processors' time so far: without what was idle or yielded, and in all.
-fn processor_time() -> (f64, f64) {
+/// The seconds that the processors have worked, without those for threads of a low priority.
+fn processor_time() -> f64 {
     let stat = std::fs::read_to_string("/proc/stat").unwrap();
-    let times: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|time| time.parse().unwrap()).collect();
-    let (nice, idle, waiting, all) = (times[1], times[3], times[4], times.iter().sum::<f64>());
-    (all - nice - idle - waiting, all)
+    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|time| time.parse().unwrap()).collect();
+    let (nice, idle, waiting) = (ticks[1], ticks[3], ticks[4]);
+    (ticks.iter().sum::<f64>() - nice - idle - waiting) / 100.0
 }
 
+/// In a container, the processors are those of its quota.
 async fn is_full() -> bool {
-    let before = processor_time();
+    let (began, before) = (Instant::now(), processor_time());
     sleep(millis(500)).await;
-    let after = processor_time();
-    after.0 - before.0 > FULL * (after.1 - before.1)
+    let processors = std::thread::available_parallelism().unwrap().get() as f64;
+    processor_time() - before > FULL * processors * began.elapsed().as_secs_f64()
 }
 
 /// Waits until the machine has room for one more scenario, after those that have to be early.

@@ -58,7 +58,8 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
     until("all are healthy", async || apps.iter().all(|app| world.balancer(&app.name).healthy().len() == app.replicas))
         .await;
     world.machine("spare").await;
-    let _agent = world.agent(&node, &["--nlb-hold=20s"]).await;
+    let agent = world.agent(&node, &["--nlb-hold=20s"]).await;
+    agent.says("start-up is over").await;
     let began = Instant::now();
     world.scale_in(&node);
     until("one is deregistered", async || world.balancer("gated").targets[0].deregistered.is_some()).await;
@@ -104,11 +105,12 @@ async fn pods_that_are_targets_keep_their_healthy_count_and_stop_only_once_out_o
         "{}",
         deregistrations("many")
     );
-    let calls = world.aws.calls("elasticloadbalancing");
+    let calls = Vec::from_iter(world.aws.calls("elasticloadbalancing").into_iter().filter(|call| call.at >= began));
     assert!(
         calls.iter().all(|call| call.error != Some("ThrottlingException"))
             && (calls.len() as f64) < 40.0 + 5.0 * (completed - began).as_secs_f64()
     );
+    world.unbind().await;
 }
 
 #[tokio::test]
@@ -124,6 +126,7 @@ async fn a_withdrawn_drain_registers_its_pod_targets_again() {
     world.back_in_service(&node).await;
     world.settled("store", 2).await;
     assert_eq!((world.balancer("store").healthy().len(), world.extremes("store").fewest_ready), (2, 2));
+    world.unbind().await;
 }
 
 #[tokio::test]
@@ -152,4 +155,5 @@ async fn a_target_group_in_which_no_other_pod_can_be_healthy_holds_no_drain() {
     register(&eventually("the replacement is ready", replacement).await);
     world.drained(&node).await;
     assert_eq!(changes(&world, "DeregisterTargets").len(), 1, "the leader had no other pod to leave its group to");
+    world.unbind().await;
 }

@@ -211,4 +211,6 @@ fn a_spot_notice_joins_the_drain_of_a_hook() {
     facts.spot();
     let drain = facts.plan().saved.drain.unwrap();
     assert_eq!((drain.started, drain.causes), (at(-9), [Cause::Spot, Cause::Termination].into()));
+    let starts = facts.events().into_iter().filter(|event| event.reason == Reason::DrainStarted);
+    assert_eq!(Vec::from_iter(starts.map(|event| event.drain)), [Some(at(-9))]);
 }

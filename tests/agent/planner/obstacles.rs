@@ -361,7 +361,8 @@ fn the_minimum_gives_way_one_pod_at_a_time_and_only_under_a_deadline() {
         ("which then starts over", |f| one_went(f, 299), "wait: Stopping, wait: MinAvailable"),
         ("and runs out again", |f| one_went(f, 300), "wait: Stopping, Evict"),
     ]);
-    assert_eq!(&*base().plan().waits[0].why, "StatefulSet web keeps 2 of its 4 replicas ready");
+    let blocked = Facts { elapsed: 10, ..base() }.events().into_iter().find(|event| event.reason == Reason::Blocked);
+    assert!(blocked.unwrap().message.contains("StatefulSet web keeps 2 of its 4 replicas ready"));
 }
 
 #[test]

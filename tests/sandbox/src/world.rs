@@ -309,6 +309,14 @@ impl World {
         self.spawn(balancer_controller::run(pods, self.records.clone(), self.aws.clone(), app.to_owned(), lag));
     }
 
+    /// Comes last in a scenario with TargetGroupBindings, since every agent that starts later would try their groups.
+    pub async fn unbind(&self) {
+        for api in ["elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1"] {
+            let path = format!("/apis/{api}/namespaces/{{ns}}/targetgroupbindings");
+            self.request("DELETE", &path, Value::Null).await.unwrap();
+        }
+    }
+
     /// Every pod that the app has had, or that any app has had for `""`.
     pub fn pods(&self, app: &str) -> Vec<PodRecord> {
         self.records.lock().unwrap().pods.values().filter(|pod| app.is_empty() || pod.app == app).cloned().collect()

@@ -44,11 +44,14 @@ enum Mode {
 #[tokio::main]
 async fn main() {
     match Mode::parse() {
-        Mode::Demo { picture } => demo::run(&build_agent(&["build", "--bin=lastcall"], "debug"), picture.as_deref()).await,
+        Mode::Demo { picture } => {
+            demo::run(&build_agent(&["build", "--bin=lastcall"], "debug"), picture.as_deref()).await
+        }
         Mode::Bench { only, runs, binary } => {
             let selected =
                 bench::select(&only).unwrap_or_else(|why| Mode::command().error(ErrorKind::InvalidValue, why).exit());
-            let binary = binary.map_or_else(|| build_agent(&["static"], "release"), |path| path.canonicalize().unwrap());
+            let binary =
+                binary.map_or_else(|| build_agent(&["static"], "release"), |path| path.canonicalize().unwrap());
             bench::run(&binary, &selected, runs.max(1)).await
         }
         Mode::Serve { listen, control } => serve::run(&listen, &control).await,
