@@ -98,6 +98,7 @@ pub async fn under_the_autoscalers_apps_stay_whole_and_neither_is_held_for_too_l
         assert_eq!(pods_that_need_room(&world, &node), launched_for, "it would have launched a second node");
         world.machine("new").await;
         evict_all(&world, &node).await;
+        world.emptied(&node, "").await;
 
         let last_stop = world.pods_on(&node, "").iter().filter_map(|pod| pod.told_to_stop).max().unwrap();
         assert!(last_stop >= world.balancer("web").deregistered(&node.id).unwrap() + seconds(20));
