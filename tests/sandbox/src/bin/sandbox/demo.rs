@@ -76,7 +76,7 @@ pub async fn run(binary: &Path, picture: Option<&Path>) {
         );
     }
     println!("\nlastcall completed the hook {:.1}s after the scale-in.", took.as_secs_f64());
-    println!("kubectl drain {}.", if drained { "finished" } else { "gave up with pods still on the node" });
+    println!("kubectl drain {}.", if drained { "finished" } else { "gave up on the pods that their budgets pin" });
 }
 
 fn describe(line: &Value) -> Option<String> {
